@@ -1,0 +1,69 @@
+"""The masked and the inverse autoregressive flow."""
+
+from typing import Annotated, ClassVar
+
+from torch import Tensor
+
+from zoo_core.data import Space
+from zoo_core.nn import flow
+from zoo_core.nn.bijections import Bijection, Flatten, Mapped
+from zoo_core.nn.elementwise import make_elementwise
+from zoo_core.options import Count, Preset, Settings, Widths, doc
+from zoo_core.recipe import TEXTBOOK
+from zoo_maf_iaf.autoregressive import InverseAutoregressive, MaskedAutoregressive
+from zoo_maf_iaf.made import MADE
+
+MLP = Preset(
+    "the textbook 5 affine layers",
+    TEXTBOOK
+    | {"layers": 5, "hidden": (512,), "transform": "affine", "groups": None, "pixels": "logit"}
+    | {"lr": 1e-4, "clip": 1.0, "epochs": 10},
+)
+
+
+class MAF(flow.NormalizingFlow):
+    """Masked autoregressive flow (Papamakarios, Pavlakou and Murray 2017)."""
+
+    presets: ClassVar = {"mlp": MLP}
+    layer: ClassVar[type[MaskedAutoregressive]] = MaskedAutoregressive
+    # The sequential direction costs as many operations for one example as for a thousand.
+    batch_elements = 2**20
+
+    def __init__(
+        self,
+        space: Space,
+        layers: Annotated[int, doc("layers, with the order reversed between", ge=1, le=256)] = 5,
+        hidden: Annotated[Widths, doc("widths of each layer's masked network")] = (128, 128),
+        transform: flow.Transform = "affine",
+        bins: flow.Bins = 8,
+        groups: Annotated[
+            Count | None, doc("most sequential steps in a layer; a step's elements are independent")
+        ] = None,
+        pixels: flow.Pixels = "histogram",
+        conditional: flow.Conditional = False,
+        context: flow.Context = 0,
+    ) -> None:
+        super().__init__(space, conditional, context)
+        elementwise = make_elementwise(transform, bins)
+        stack: list[Bijection] = [Flatten(space.shape)]
+        for index in range(layers):
+            if index:
+                stack.append(Reverse())
+            steps = groups or space.size
+            made = MADE(space.size, hidden, elementwise.per_element, steps, self.context_size)
+            stack.append(self.layer(made, elementwise))
+        self.assemble(pixels, stack)
+
+
+class IAF(MAF):
+    """Inverse autoregressive flow (Kingma et al. 2016), trained by exact maximum likelihood."""
+
+    layer = InverseAutoregressive
+
+
+class Reverse(Bijection):
+    def forward(self, x: Tensor, context: Tensor | None = None) -> Mapped:
+        # Flipped as features×batch, the layout that the layers on both sides work in.
+        return x.T.flip(0).T, x.new_zeros(())
+
+    inverse = forward

@@ -1,0 +1,1 @@
+"""The public API, which `zoo_core` re-exports and the command line calls."""

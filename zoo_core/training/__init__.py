@@ -1,0 +1,1 @@
+"""The loop, the step, resumable state and distribution."""
