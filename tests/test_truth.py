@@ -43,7 +43,7 @@ def test_pixel_probabilities_sum_to_one(name, pixels):
     model.initialize(torch.from_numpy(images)[:, None] / 255)
     disturb(model, 0.03).double()
     # Finer towards the edges of each cell, where the density can peak.
-    edges = (1 - torch.linspace(0, math.pi, 301).double().cos()) / 2
+    edges = torch.special.ndtr(torch.linspace(-5, 5, 401).double())
     x = model.space.dequantize(torch.arange(256.0).double()[:, None] / 255, (edges[1:] + edges[:-1]) / 2)
     likelihood = (model.log_prob(x.view(-1, 1, 1, 1)) + model.space.log_unit).exp().view(256, -1)
     # What falls outside [0, 1] is lost to the model, so a reported likelihood is never too high.

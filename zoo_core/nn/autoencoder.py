@@ -113,7 +113,7 @@ class Autoencoder(Model):
         """The likelihood's parameters, N×K×P×D, for N×K×latent codes."""
         count, draws, _ = z.shape
         call = self.decoder.decode if isinstance(self.decoder, Decoder) else self.decoder
-        classes = None if y is None else y[:, None].expand(-1, draws).flatten()
+        classes = None if y is None else y[:, None].expand(-1, draws, *y.shape[1:]).flatten(0, 1)
         output = call(*self._inputs(z.flatten(0, 1), classes))
         shape = (count, draws, self.likelihood.per_element, self.space.size)
         if output.shape[1:].numel() != shape[2] * shape[3]:
