@@ -60,7 +60,9 @@ def test_temperature_and_seed(points):
     flow = train("maf", points, epochs=1)
     assert (flow.sample(5, seed=3) == flow.sample(5, seed=3)).all()
     assert (flow.sample(5) != flow.sample(5)).any()
-    assert flow.encode(flow.sample(3000, temperature=0.5, seed=0)).std() == pytest.approx(0.5, rel=0.05)
+    assert flow.encode(flow.sample(3000, temperature=0.5, seed=0)).std() == pytest.approx(
+        0.5, rel=0.05
+    )
 
 
 class TwoHeads(nn.Module):

@@ -126,7 +126,11 @@ def test_settings_layer_in_order_and_runs_get_new_folders(zoo):
     assert "using mnist-mini" in result.stderr and "test split" in result.stdout
     config = zoo_core.load("runs/vae-2").config
     assert [config.options[key] for key in ("latent", "beta", "hidden")] == [5, 3, [8, 4]]
-    assert (config.options["activation"], config.recipe["lr"], config.training["step"]) == ("relu", 5e-4, 2)
+    assert (config.options["activation"], config.recipe["lr"], config.training["step"]) == (
+        "relu",
+        5e-4,
+        2,
+    )
     assert config.options.keys() == zoo_core.info("vae")["options"].keys()
 
 

@@ -25,7 +25,11 @@ VARIANTS = [
         for hidden in [(), (5,), (20, 7, 12)]
     ),
     *((name, (130,), {"hidden": (128, 140), "groups": 13}) for name in ["maf", "iaf"]),
-    *((name, (3, 7, 5), {"backbone": kind}) for name in ["ae", "cvae"] for kind in ["dense", "conv"]),
+    *(
+        (name, (3, 7, 5), {"backbone": kind})
+        for name in ["ae", "cvae"]
+        for kind in ["dense", "conv"]
+    ),
     *(("vae", (1, 5, 5), {"likelihood": kind}) for kind in ["bernoulli", "gaussian", "laplace"]),
     ("vae", (4,), {"beta": 4, "free_bits": 0.01}),
     ("cvae", (4,), {"importance_samples": 3}),
@@ -90,7 +94,10 @@ def reads_a_value(model):
 
 def detached(model):
     honest = type(model).log_prob
-    return "log_prob", lambda self, x, y=None: (honest(self, x, y) + honest(self, x, y).detach()) / 2
+    return (
+        "log_prob",
+        lambda self, x, y=None: (honest(self, x, y) + honest(self, x, y).detach()) / 2,
+    )
 
 
 @pytest.mark.parametrize(

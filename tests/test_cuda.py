@@ -20,7 +20,9 @@ def replays(monkeypatch):
 
 
 def train(name, data, **settings):
-    return zoo_core.train(name, data, epochs=3, batch_size=32, device="cuda", quiet=True, **small(name) | settings)
+    return zoo_core.train(
+        name, data, epochs=3, batch_size=32, device="cuda", quiet=True, **small(name) | settings
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -43,7 +45,9 @@ def test_figures_agree_with_the_cpu(name, digits):
 def test_model_that_waits_for_the_device_still_trains(points, replays, monkeypatch):
     model = registry().load("model", "ae")
     loss = model.loss
-    monkeypatch.setattr(model, "loss", lambda self, x, *a, **k: loss(self, x + 0 * x.sum().item(), *a, **k))
+    monkeypatch.setattr(
+        model, "loss", lambda self, x, *a, **k: loss(self, x + 0 * x.sum().item(), *a, **k)
+    )
     history = train("ae", points).history
     assert not replays and history[-1]["loss"] < history[0]["loss"]
 
@@ -51,4 +55,6 @@ def test_model_that_waits_for_the_device_still_trains(points, replays, monkeypat
 def test_data_too_large_for_the_device_streams(points, monkeypatch):
     resident = train("maf", points)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
-    np.testing.assert_allclose(train("maf", points).log_prob(points), resident.log_prob(points), atol=1e-3)
+    np.testing.assert_allclose(
+        train("maf", points).log_prob(points), resident.log_prob(points), atol=1e-3
+    )

@@ -85,9 +85,18 @@ def test_npy_files_are_mapped_not_copied():
     assert (stored[0] == 7).all()
 
 
-@pytest.mark.parametrize("keys", ["x_train y_train x_test y_test", "train_images train_labels test_images test_labels", "X_train Y_train X_test Y_test"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "x_train y_train x_test y_test",
+        "train_images train_labels test_images test_labels",
+        "X_train Y_train X_test Y_test",
+    ],
+)
 def test_archives_keep_their_splits(keys):
-    np.savez("d.npz", **dict(zip(keys.split(), (COLOUR, range(9), COLOUR[:2], [5, 6]), strict=True)))
+    np.savez(
+        "d.npz", **dict(zip(keys.split(), (COLOUR, range(9), COLOUR[:2], [5, 6]), strict=True))
+    )
     assert len(read("d.npz", "train").x) == 9
     assert read("d.npz", "test").labels.tolist() == [5, 6]
 
@@ -144,7 +153,11 @@ def offline(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "folder"),
-    [("mnist", "MNIST/raw"), ("fashion-mnist", "FashionMNIST/raw"), ("cifar10", "cifar-10-batches-py")],
+    [
+        ("mnist", "MNIST/raw"),
+        ("fashion-mnist", "FashionMNIST/raw"),
+        ("cifar10", "cifar-10-batches-py"),
+    ],
 )
 def test_failed_download_says_where_the_files_belong(name, folder, offline, zoo):
     zoo(f"train vae --data {name}", fails=str(data_root() / folder))
@@ -155,8 +168,12 @@ def test_idx_files_load_and_a_cut_one_says_where_it_is(offline, zoo):
     raw.mkdir(parents=True)
     images = COLOUR[..., 0]
     for part in ("train", "t10k"):
-        (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, 9, 6, 5) + images.tobytes())
-        (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 9) + bytes(range(9)))
+        (raw / f"{part}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4i", 2051, 9, 6, 5) + images.tobytes()
+        )
+        (raw / f"{part}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2i", 2049, 9) + bytes(range(9))
+        )
     assert (read("mnist", "train").x == images).all()
     cut = raw / "train-images-idx3-ubyte"
     cut.write_bytes(cut.read_bytes()[:100])

@@ -31,7 +31,12 @@ def test_spline_matches_nflows(direction):
 
 def test_realnvp_matches_zuko():
     ours = zoo_core.build(
-        "realnvp", Vectors(shape=(7,)), layers=3, hidden=(9, 8), activation="relu", transform="affine"
+        "realnvp",
+        Vectors(shape=(7,)),
+        layers=3,
+        hidden=(9, 8),
+        activation="relu",
+        transform="affine",
     )
     disturb(ours).double()
     couplings, layers = ours.layers.layers[-1].couplings, []
@@ -42,7 +47,9 @@ def test_realnvp_matches_zuko():
         ).double()  # fmt: skip
         *hidden, weight, bias = coupling.network.parameters()
         # We put all shifts before all scales; zuko interleaves them.
-        last = [tensor.unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1) for tensor in (weight, bias)]
+        last = [
+            tensor.unflatten(0, (2, -1)).transpose(0, 1).flatten(0, 1) for tensor in (weight, bias)
+        ]
         for target, source in zip(layer.hyper.parameters(), hidden + last, strict=True):
             target.data.copy_(source)
         layers.append(layer)
@@ -68,7 +75,9 @@ def test_autoregressive_flows_match_zuko_with_gradients(name, size, hidden):
     )
     made = disturb(ours, 0.5 / size).double().layers.layers[-1].made
     univariate = affine if name == "iaf" else lambda *parameters: affine(*parameters).inv
-    layer = zuko.flows.MaskedAutoregressiveTransform(size, univariate=univariate, hidden_features=hidden)
+    layer = zuko.flows.MaskedAutoregressiveTransform(
+        size, univariate=univariate, hidden_features=hidden
+    )
     linears = [module for module in layer.double().hyper if isinstance(module, torch.nn.Linear)]
     for theirs, source in zip(linears, made.layers, strict=True):
         theirs.weight.data, theirs.bias.data = dense_weight(source).detach(), source.bias.detach()

@@ -24,7 +24,10 @@ def started(line, ranks=1):
         port = str(probe.getsockname()[1])
     common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": str(ranks)}
     if ranks > 1:
-        common |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+        common |= {
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        }
     processes = [
         subprocess.Popen(
             [sys.executable, "-m", "zoo_core", *line.split(), "--device", "cpu"],
@@ -70,7 +73,9 @@ def test_killed_run_resumes_bit_for_bit(zoo, data):
     assert "ending" not in zoo_core.load("cut").config.training
     zoo("train vae --out cut --resume --device cpu")
     zoo(f"{line} --out whole --device cpu")
-    assert Path("cut/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()
+    assert (
+        Path("cut/model.safetensors").read_bytes() == Path("whole/model.safetensors").read_bytes()
+    )
 
 
 def test_two_ranks_match_one_process_even_after_a_kill(zoo, data):

@@ -108,7 +108,7 @@ def test_second_run_in_a_folder_is_refused(points, at_step):
 @pytest.mark.parametrize("step", [2, 8])
 def test_non_finite_loss_names_its_term_and_keeps_good_weights(step, points, at_step):
     def poison(running):
-        running.job.model.closed_kl = lambda gaussian: gaussian * math.nan
+        running.job.model.closed_kl = lambda mean, log_var: mean * math.nan
 
     at_step(step, poison)
     with pytest.raises(ZooError, match=r"'kl' became nan.*last good weights are in run"):
@@ -198,14 +198,17 @@ def test_optimizer_matches_torch_with_clipping_and_decay():
 
 
 @pytest.mark.parametrize(
-    ("decay", "rates"), [("linear", [0.5, 1, 0.75, 0]), ("cosine", [0.5, 1, 0.85355, 0]), ("constant", [0.5, 1, 1, 1])]
+    ("decay", "rates"),
+    [("linear", [0.5, 1, 0.75, 0]), ("cosine", [0.5, 1, 0.85355, 0]), ("constant", [0.5, 1, 1, 1])],
 )
 def test_schedule(decay, rates):
     recipe = Recipe(lr=1, warmup=0.2, decay=decay)
     assert [recipe.lr_at(p) for p in (0.1, 0.2, 0.4, 1)] == pytest.approx(rates, abs=1e-5)
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("5m", 300), ("1h30m", 5400), ("2 MIN", 120)])
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("5m", 300), ("1h30m", 5400), ("2 MIN", 120)]
+)
 def test_durations(text, seconds):
     assert Recipe(time=text).time == seconds
 

@@ -44,7 +44,9 @@ def test_pixel_probabilities_sum_to_one(name, pixels):
     disturb(model, 0.03).double()
     # Finer towards the edges of each cell, where the density can peak.
     edges = torch.special.ndtr(torch.linspace(-5, 5, 401).double())
-    x = model.space.dequantize(torch.arange(256.0).double()[:, None] / 255, (edges[1:] + edges[:-1]) / 2)
+    x = model.space.dequantize(
+        torch.arange(256.0).double()[:, None] / 255, (edges[1:] + edges[:-1]) / 2
+    )
     likelihood = (model.log_prob(x.view(-1, 1, 1, 1)) + model.space.log_unit).exp().view(256, -1)
     # What falls outside [0, 1] is lost to the model, so a reported likelihood is never too high.
     ends = model.to_latent(torch.tensor([0.0, 1.0]).double().view(2, 1, 1, 1))[0]
@@ -95,7 +97,9 @@ def test_importance_sampling_finds_a_linear_gaussian_likelihood(posterior):
     )  # fmt: skip
     if model.posterior is not None:
         disturb(model.posterior, 0.1)
-    truth = distributions.MultivariateNormal(7 + 3 * bias, 9 * (weight @ weight.T + scale**2 * torch.eye(5)))
+    truth = distributions.MultivariateNormal(
+        7 + 3 * bias, 9 * (weight @ weight.T + scale**2 * torch.eye(5))
+    )
     x = truth.sample((100,))
     found = figures(model, x.numpy(), samples=5000)
     assert found["nll"] == pytest.approx(-truth.log_prob(x).mean().item(), abs=0.01)
@@ -108,7 +112,9 @@ def test_flow_prior_gives_the_likelihood_of_quadrature():
     model = zoo_core.build("vae", Vectors(shape=(3,)), latent=1, hidden=8, scale=1.0, prior="nsf")
     disturb(model.prior, 0.05)
     x, z = torch.randn(20, 3), torch.linspace(-8, 8, 4001)[:, None]
-    joint = distributions.Normal(model.decode(z), 1).log_prob(x[:, None]).sum(2) + model.prior.log_prob(z)
+    joint = distributions.Normal(model.decode(z), 1).log_prob(x[:, None]).sum(
+        2
+    ) + model.prior.log_prob(z)
     truth = -(joint.logsumexp(1) + math.log(16 / 4000)).mean().item()
     assert figures(model, x.numpy(), samples=3000)["nll"] == pytest.approx(truth, abs=0.02)
 
@@ -145,7 +151,9 @@ def test_vae_terms_are_sums_and_options_do_what_they_say():
 def test_likelihoods_match_torch(name, truth):
     likelihood = make_likelihood(name, Images(shape=(2, 3, 1)), 0.2, False)
     output, x = torch.randn(4, 5, 1, 6), torch.rand(4, 1, 6).round()
-    torch.testing.assert_close(likelihood.nll(output, x), -truth(output[:, :, 0]).log_prob(x).sum(2))
+    torch.testing.assert_close(
+        likelihood.nll(output, x), -truth(output[:, :, 0]).log_prob(x).sum(2)
+    )
 
 
 @pytest.mark.parametrize(("name", "deviation"), [("gaussian", 0.2), ("laplace", 0.2 * 2**0.5)])

@@ -97,7 +97,10 @@ def read_config(folder: Path) -> Config:
 def _pending_is_current(folder: Path) -> bool:
     if not (folder / WEIGHTS).exists():
         return False
-    return _parse(folder / PENDING).sha256 == hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()
+    return (
+        _parse(folder / PENDING).sha256
+        == hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()
+    )
 
 
 def _parse(path: Path) -> Config:
@@ -118,7 +121,9 @@ def _parse(path: Path) -> Config:
 def read_weights(folder: Path, config: Config) -> dict[str, Tensor]:
     content = (folder / WEIGHTS).read_bytes()
     if hashlib.sha256(content).hexdigest() != config.sha256:
-        raise ZooError(f"{folder / WEIGHTS} is cut short or altered: its SHA-256 isn't the config's")
+        raise ZooError(
+            f"{folder / WEIGHTS} is cut short or altered: its SHA-256 isn't the config's"
+        )
     try:
         return safetensors.torch.load(content)
     except safetensors.SafetensorError as error:

@@ -1,5 +1,7 @@
 """Choosing a device, and the arithmetic that runs on it."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -35,6 +37,26 @@ def tensor_float_32(allowed: bool) -> Iterator[None]:
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
+
+
+@contextmanager
+def retained_memory() -> Iterator[None]:
+    """Keep freed memory for the next step, where glibc would hand it back and fault it in again.
+
+    That is a fifth of a large model's step. Afterwards the limits are where glibc's own
+    adjustment ends up, which can't be switched on again.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+    libc.mallopt(mmap_threshold, 32 * 2**20)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    try:
+        yield
+    finally:
+        libc.mallopt(trim_threshold, 64 * 2**20)
+        libc.malloc_trim(0)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from functools import cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
@@ -43,7 +43,7 @@ class Preset(NamedTuple):
 
     summary: str
     settings: Settings
-    on_pixels: Settings = {}
+    on_pixels: Settings = MappingProxyType({})
     """Further values that make sense only for 8-bit images."""
 
 
@@ -61,7 +61,6 @@ def network_names(model: type[Model]) -> list[str]:
     return _arguments(model)[1]
 
 
-@cache
 def schema(model: type[Model]) -> type[BaseModel]:
     fields: dict[str, Any] = {
         option.name: (option.annotation, ... if option.default is option.empty else option.default)

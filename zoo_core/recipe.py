@@ -32,7 +32,9 @@ class Recipe(BaseModel):
     accumulate: int = Field(1, ge=1, description="batches whose gradients make one update")
     lr: float = Field(2e-3, gt=0, le=1e30, description="peak learning rate")
     warmup: float = Field(0.03, ge=0, lt=1, description="share of the run over which lr rises")
-    decay: Literal["linear", "cosine", "constant"] = Field("linear", description="how lr then falls")
+    decay: Literal["linear", "cosine", "constant"] = Field(
+        "linear", description="how lr then falls"
+    )
     beta2: float = Field(0.99, ge=0, lt=1, description="decay of Adam's second moment")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's decay of weight matrices")
     clip: float = Field(1.0, ge=0, description="largest gradient norm; 0 for no clipping")

@@ -52,11 +52,13 @@ class Case:
         x = plan.space.to_model(stored)
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(0)
-            model = construct(plan.model_class, plan.space, plan.config.options, plan.networks).eval()
+            model = construct(
+                plan.model_class, plan.space, plan.config.options, plan.networks
+            ).eval()
             model.initialize(x, y)
             for weights in model.parameters():
                 fan_in = weights.shape[1:].numel() if weights.ndim > 1 else 9
-                weights += 0.2 * torch.randn_like(weights) / max(fan_in, 4) ** 0.5
+                weights.add_(0.2 * torch.randn_like(weights) / max(fan_in, 4) ** 0.5)
             model.finalize([(x, y)])
         return cls(model, plan.config, x[:EXAMPLES], None if y is None else y[:EXAMPLES])
 
@@ -166,7 +168,9 @@ def check_log_determinant(case: Case) -> None:
         (jacobian,) = torch.autograd.grad(z.trace(), copies)
         truth = jacobian.flatten(1).slogdet().logabsdet
         assert_close(log_det[0], truth, rtol=0, atol=1e-5)
-        assert_close(flow.log_prob(copies, y)[0], normal_log_density(z[0]) + truth, rtol=0, atol=1e-5)
+        assert_close(
+            flow.log_prob(copies, y)[0], normal_log_density(z[0]) + truth, rtol=0, atol=1e-5
+        )
 
 
 CHECKS = (

@@ -40,7 +40,9 @@ def _model_info(name: str) -> dict[str, Any]:
                     for kind, values in suggested.items()
                 },
                 "description": field.description or "",
-                "choices": get_args(field.annotation) if get_origin(field.annotation) is Literal else (),
+                "choices": get_args(field.annotation)
+                if get_origin(field.annotation) is Literal
+                else (),
             }
             for option, field in form.model_fields.items()
         }

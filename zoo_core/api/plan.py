@@ -107,7 +107,16 @@ def make_plan(request: Request, earlier: dict[str, Any] | None) -> Plan:
     )
     test = _examples(read(data, "test", label), space, conditional) if source.is_split else None
     return Plan(
-        config, recipe, space, model_class, networks, examples, test, source.name, start_from, record
+        config,
+        recipe,
+        space,
+        model_class,
+        networks,
+        examples,
+        test,
+        source.name,
+        start_from,
+        record,
     )
 
 
@@ -115,7 +124,10 @@ def _conditioning(request: Request, model_class: type[Model]) -> Settings:
     if request.label is None or model_class.conditional:
         return {}
     if "conditional" not in options.schema(model_class).model_fields:
-        raise ZooError(f"{request.model} can't be conditioned on a label; leave out --label, or use a conditional model")
+        raise ZooError(
+            f"{request.model} can't be conditioned on a label; "
+            "leave out --label, or use a conditional model"
+        )
     return {"conditional": True}
 
 
@@ -147,7 +159,9 @@ def _require_same(earlier: dict[str, Any], now: dict[str, Any]) -> None:
     if earlier.get("fingerprint") != now["fingerprint"]:
         raise ZooError("can't resume: the data has changed since the run began")
     if earlier.get("own_networks") != now["own_networks"]:
-        raise ZooError(f"can't resume: pass the same networks as before: {earlier.get('own_networks')}")
+        raise ZooError(
+            f"can't resume: pass the same networks as before: {earlier.get('own_networks')}"
+        )
     for name, value in now["settings"].items():
         before = earlier.get("settings", {}).get(name)
         if name not in EXTENSIBLE and before != value:

@@ -88,7 +88,11 @@ class Trained:
         def batches() -> Iterator[np.ndarray]:
             for start in range(0, n, size := self.model.batch_size()):
                 count = min(size, n - start)
-                y = self._draw_classes(count, noise) if classes is None else classes[start:][:count].to(device)
+                y = (
+                    self._draw_classes(count, noise)
+                    if classes is None
+                    else classes[start:][:count].to(device)
+                )
                 yield self._to_user(draw(count, y, temperature, noise))
 
         with inference(self.model):
@@ -104,9 +108,13 @@ class Trained:
 
     def decode(self, codes: Any, label: Any = None) -> np.ndarray:
         self._require("decode")
-        z = np.atleast_2d(read(codes, "test").x if isinstance(codes, str | Path) else numbers(codes, "codes"))
+        z = np.atleast_2d(
+            read(codes, "test").x if isinstance(codes, str | Path) else numbers(codes, "codes")
+        )
         if z.shape[1:] != (self.model.latent,):
-            raise ZooError(f"the codes have shape {z.shape}, but the model takes N×{self.model.latent}")
+            raise ZooError(
+                f"the codes have shape {z.shape}, but the model takes N×{self.model.latent}"
+            )
         return self._map(
             Examples.of(z, self._optional_classes(label, None, len(z))),
             lambda z, y: self._to_user(self.model.decode(z.float(), y)),
@@ -142,14 +150,18 @@ class Trained:
 
             return gather(map(at, shares.split(self.model.batch_size())), steps)
 
-    def log_prob(self, data: Any, label: Any = None, samples: int = evaluate.DEFAULT_SAMPLES) -> np.ndarray:
+    def log_prob(
+        self, data: Any, label: Any = None, samples: int = evaluate.DEFAULT_SAMPLES
+    ) -> np.ndarray:
         """Each example's log-likelihood in nats: the values whose mean `evaluate` reports."""
         examples = self.examples(data, label)
 
         def values() -> Iterator[np.ndarray]:
             for terms in evaluate.measure(self.model, examples, samples):
                 if "nll" not in terms:
-                    raise ZooError(f"{self.config.model} defines no likelihood; use a VAE or a flow")
+                    raise ZooError(
+                        f"{self.config.model} defines no likelihood; use a VAE or a flow"
+                    )
                 yield -terms["nll"].cpu().numpy()
 
         with inference(self.model):
@@ -164,7 +176,9 @@ class Trained:
     ) -> dict[str, Any]:
         """Test figures with their protocol; by default, on the dataset that it was trained on."""
         if data is None and self.config.dataset is None:
-            raise ZooError("this model was trained on your own data; name the test data with --data")
+            raise ZooError(
+                "this model was trained on your own data; name the test data with --data"
+            )
         if limit is not None and limit < 1:
             raise ZooError(f"the limit must be at least 1, not {limit}")
         examples = self.examples(self.config.dataset if data is None else data, label).head(limit)
@@ -189,14 +203,20 @@ class Trained:
             return gather((task(*batch) for batch in batches), len(examples))
 
     def _round_trip(self, stored: Tensor, y: Tensor | None) -> np.ndarray:
-        return self._to_user(self.model.decode(self.model.encode(self.space.to_model(stored), y), y))
+        return self._to_user(
+            self.model.decode(self.model.encode(self.space.to_model(stored), y), y)
+        )
 
     def _to_user(self, x: Tensor) -> np.ndarray:
         if not x.sum().isfinite() and not x.isfinite().all():
-            raise ZooError("the model's output isn't finite; use a lower temperature or smaller codes")
+            raise ZooError(
+                "the model's output isn't finite; use a lower temperature or smaller codes"
+            )
         return self.space.to_user(x)
 
-    def _optional_classes(self, given: Any, found: np.ndarray | None, count: int) -> np.ndarray | None:
+    def _optional_classes(
+        self, given: Any, found: np.ndarray | None, count: int
+    ) -> np.ndarray | None:
         if given is None and not self.model.conditional:
             return None
         if given is None and found is None:
@@ -225,7 +245,9 @@ class Trained:
         return torch.multinomial(weights, count, replacement=True, generator=noise.generator)
 
 
-def load(ref: str | Path, device: str | torch.device = "auto", **networks: torch.nn.Module) -> Trained:
+def load(
+    ref: str | Path, device: str | torch.device = "auto", **networks: torch.nn.Module
+) -> Trained:
     """Open a run folder or a pretrained checkpoint.
 
     A model trained with networks of your own needs new ones of the same shape, by the same names.

@@ -64,10 +64,14 @@ def train(
         say: Callable[[str], None] = (lambda text: None) if quiet else _notice
         folder = None
         if out is not None and world.leads:
-            folder = RunFolder(default_folder(model, resume) if out is NEW_FOLDER else Path(out).expanduser())
+            folder = RunFolder(
+                default_folder(model, resume) if out is NEW_FOLDER else Path(out).expanduser()
+            )
             if not resume:
                 _require_new(folder)
-        plan = make_plan(request, world.from_leader(folder.read_plan() if folder and resume else None))
+        plan = make_plan(
+            request, world.from_leader(folder.read_plan() if folder and resume else None)
+        )
         trainer = registry().load("trainer", plan.recipe.trainer)()
         fitting, validation = plan.examples.split(plan.recipe.validation, plan.recipe.seed)
         stack.enter_context(_seeded(plan.recipe.seed, target))
@@ -81,11 +85,11 @@ def train(
             job.publish = lambda weights: checkpoint.save(folder.path, plan.config, weights)
 
         if data is None and not resume:
-            say(f"No data given, so using {DEFAULT_DATA}: 10,000 real MNIST digits that come with zoo.")
+            say(f"No data given, so using {DEFAULT_DATA}, the bundled 10,000 real digits.")
         say(
             f"{'Resuming' if resume else 'Training'} {model} "
             f"({sum(p.numel() for p in job.model.parameters()):,} parameters) on {target}: "
-            f"{len(fitting):,} of {plan.data_name}'s {plan.space}, and {len(validation):,} held out."
+            f"{len(fitting):,} {plan.space} from {plan.data_name}, {len(validation):,} held out."
         )
         return _conclude(plan, job, trainer.fit(job), say)
 
@@ -105,7 +109,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        torch.manual_seed(seed)
+        (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
         yield
 
 
@@ -131,7 +135,9 @@ def _conclude(plan: Plan, job: Job, outcome: Outcome, say: Callable[[str], None]
     with inference(model):
         batches = job.train.head(FINAL_EXAMPLES).batches(model.batch_size(), job.device)
         model.finalize((plan.space.to_model(stored), y) for stored, y in batches)
-    trained = Trained(model, plan.config.model_copy(update={"training": _summary(job, outcome)}), path)
+    trained = Trained(
+        model, plan.config.model_copy(update={"training": _summary(job, outcome)}), path
+    )
     trained.history = outcome.history
 
     def save() -> None:
@@ -149,7 +155,8 @@ def _conclude(plan: Plan, job: Job, outcome: Outcome, say: Callable[[str], None]
         say(f"Interrupted. The best weights so far are in {path}; continue with --resume.")
         raise KeyboardInterrupt
     if outcome.ending == "stopped early":
-        say(f"Stopped early: the validation loss was best after epoch {trained.config.training['best_epoch']}.")
+        best = trained.config.training["best_epoch"]
+        say(f"Stopped early: the validation loss was best after epoch {best}.")
 
     shown = job.validation if plan.test is None else plan.test
     figures = trained.evaluate(shown, CLOSING_SAMPLES, FINAL_EXAMPLES)
@@ -164,7 +171,11 @@ def _conclude(plan: Plan, job: Job, outcome: Outcome, say: Callable[[str], None]
 
 
 def _summary(job: Job, outcome: Outcome) -> dict[str, Any]:
-    summary: dict[str, Any] = {"ending": outcome.ending, "examples": len(job.train), "device": job.device.type}
+    summary: dict[str, Any] = {
+        "ending": outcome.ending,
+        "examples": len(job.train),
+        "device": job.device.type,
+    }
     if history := outcome.history:
         best = min(history, key=lambda record: record.get("val_loss", 0))
         summary |= {"epochs": len(history), "best_epoch": best["epoch"]}

@@ -25,7 +25,9 @@ from zoo_core.registry import registry
 @click.option("--lr", type=float, metavar="X", help="The peak learning rate.")
 @click.option("--seed", type=int, metavar="N", help="Seeds everything. [default: 0]")
 @common.device
-@click.option("--label", metavar="COLUMN", help="Condition on these labels; a dataset's are `label`.")
+@click.option(
+    "--label", metavar="COLUMN", help="Condition on these labels; a dataset's are `label`."
+)
 @click.option("--from", "start_from", metavar="REF", help="Start from a checkpoint's weights.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or the latest one.")
 def train(model: str, out: str | None, assignments: tuple[str, ...], **given: Any) -> None:
@@ -51,7 +53,11 @@ def train(model: str, out: str | None, assignments: tuple[str, ...], **given: An
     click.echo(f"Saved in {trained.path}, with {pictures}")
     path = shlex.quote(str(trained.path))
     if "sample" in abilities(type(trained.model)):
-        label = f" --label {shlex.quote(trained.space.classes[-1])}" if trained.model.conditional else ""
+        label = (
+            f" --label {shlex.quote(trained.space.classes[-1])}"
+            if trained.model.conditional
+            else ""
+        )
         output = "samples.csv" if len(trained.space.shape) == 1 else "samples.png"
         click.echo(f"Try next: zoo sample {path}{label} -o {output}")
     else:

@@ -27,7 +27,9 @@ def output(metavar: str, required: bool = True) -> Callable[[Any], Any]:
 @click.command("eval")
 @ref
 @click.option("--data", metavar="DATA", help="[default: the test split of its own dataset]")
-@click.option("--samples", default=100, metavar="K", help="A VAE's importance samples. [default: 100]")
+@click.option(
+    "--samples", default=100, metavar="K", help="A VAE's importance samples. [default: 100]"
+)
 @click.option("--limit", type=int, metavar="N", help="Use only the first N examples.")
 @label
 @common.as_json
@@ -51,7 +53,9 @@ def eval_(ref: str, as_json: bool, device: str, **arguments: Any) -> None:
 @ref
 @click.option("-n", default=64, metavar="N", help="How many. [default: 64]")
 @label
-@click.option("--temperature", default=1.0, metavar="T", help="Scales the latent noise. [default: 1]")
+@click.option(
+    "--temperature", default=1.0, metavar="T", help="Scales the latent noise. [default: 1]"
+)
 @click.option("--seed", type=int, metavar="N", help="Draw the same samples each time.")
 @click.option("--mixture", is_flag=True, help="Draw a VAE's codes from the fitted mixture.")
 @output("grid.png|x.npy|rows.csv|DIR/", required=False)
@@ -151,7 +155,9 @@ def interpolate(
             raise ZooError(f"{source} has no row {end}; choose from: 0 to {len(examples) - 1}")
         return replace(examples, rows=examples.rows[[int(end)]])
 
-    _save(trained.interpolate(example(ends[0]), example(ends[1]), steps, label), output, columns=steps)
+    _save(
+        trained.interpolate(example(ends[0]), example(ends[1]), steps, label), output, columns=steps
+    )
 
 
 def _unused(stem: str, suffix: str) -> str:
@@ -180,7 +186,9 @@ def _save(examples: np.ndarray, output: str, columns: int | None = None) -> None
     if examples.ndim == 2 and output.lower().endswith(".png"):
         from zoo_core.report import figures
 
-        figures.save_figure(figures.scatter({Path(output).stem: examples}), Path(output).expanduser())
+        figures.save_figure(
+            figures.scatter({Path(output).stem: examples}), Path(output).expanduser()
+        )
     else:
         save_examples(examples, output, columns)
     click.echo(f"Saved {len(examples):,} to {output}")

@@ -123,7 +123,9 @@ def _reading(path: Path) -> Iterator[None]:
 def _read_file(path: Path, split: str, label: str | None, space: Space | None) -> Source:
     if not path.exists():
         datasets = ", ".join(registry().names("dataset"))
-        raise ZooError(f"{str(path)!r} is neither a file nor a dataset; the datasets are: {datasets}")
+        raise ZooError(
+            f"{str(path)!r} is neither a file nor a dataset; the datasets are: {datasets}"
+        )
     suffix = path.suffix.lower()
     with _reading(path):
         if suffix == ".npz":

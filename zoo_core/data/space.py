@@ -133,7 +133,7 @@ def grid_shape(array: np.ndarray) -> tuple[int, int, int]:
 def channels_last(array: np.ndarray, shape: tuple[int, ...], source: str) -> np.ndarray:
     """A view of `array` as N×H×W×C, or N×D, whichever way round the user had it."""
     if len(shape) == 1:
-        stored = shape
+        stored: tuple[int, ...] = shape
         if array.ndim == 1:
             array = array[:, None] if shape == (1,) else array[None]
     else:

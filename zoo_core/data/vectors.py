@@ -102,7 +102,9 @@ class Vectors(Space):
 
 
 @lru_cache(maxsize=64)
-def _on_device(rows: tuple[tuple[float, ...], ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+def _on_device(
+    rows: tuple[tuple[float, ...], ...], device: torch.device, dtype: torch.dtype
+) -> Tensor:
     """Cached because a copy from the host would stall each step, and can't join a CUDA graph."""
     with torch.inference_mode(False):
         return torch.tensor(rows, dtype=dtype, device=device)

@@ -1,6 +1,5 @@
 """What plain and variational autoencoders share: two networks and a likelihood."""
 
-import math
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -10,7 +9,15 @@ from torch import Tensor, nn
 from zoo_core.data import Space
 from zoo_core.data.examples import Batch
 from zoo_core.errors import ZooError
-from zoo_core.nn.backbones import ACTIVATIONS, Network, conv_decoder, conv_encoder, dense
+from zoo_core.nn.backbones import (
+    ACTIVATIONS,
+    Network,
+    affordable_batch,
+    conv_decoder,
+    conv_encoder,
+    dense,
+    scales_to_reach,
+)
 from zoo_core.nn.likelihoods import Likelihood
 from zoo_core.nn.mixture import CodeMixture
 from zoo_core.nn.model import Model
@@ -29,6 +36,8 @@ LikelihoodName = Annotated[
     doc("p(x|z); gaussian is squared error, laplace is L1, and auto follows the data"),
 ]
 Components = Annotated[Count, doc("Gaussians in the mixture fitted to the codes after training")]
+
+SMALL_IMAGE = 32 * 32
 
 
 def make_networks(
@@ -62,16 +71,23 @@ def make_networks(
     )
 
 
-def suggest_dense(space: Space) -> Settings:
-    width = min(512, max(128, 2 * space.size))
-    return {"hidden": (width, width), "lr": 3e-3, "steps": 6000}
-
-
-def suggest_residual(space: Space) -> Settings:
-    """Residual networks that halve an image down to at most 8×8, and a recipe for them."""
-    halvings = max(1, math.ceil(math.log2(max(space.shape[1:]) / 8)))
-    channels = tuple(min(16 * 2**stage, 128) for stage in range(halvings))
-    return {"backbone": "residual", "channels": channels, "hidden": (), "batch_size": 64, "lr": 4e-3}
+def suggest_networks(space: Space) -> Settings:
+    """The backbone that gets furthest on this data in a short run, and a recipe for it."""
+    if not space.is_grid:
+        width = min(512, max(128, 2 * space.size))
+        return {"hidden": (width, width), "lr": 3e-3, "steps": 6000}
+    if space.likelihood == "bernoulli" and space.size <= SMALL_IMAGE:
+        # Dense networks see four times as many small drawings in the time, and end up ahead.
+        return {"weight_decay": 0.05, "steps": 2500}
+    stages = range(scales_to_reach(space.shape, 8))
+    return {
+        "backbone": "residual",
+        "channels": tuple(min(16 * 2**stage, 128) for stage in stages),
+        "hidden": (256,),
+        "batch_size": affordable_batch(space.shape, 64),
+        "lr": 4e-3,
+        "steps": 2500,
+    }
 
 
 class Autoencoder(Model):

@@ -1,15 +1,34 @@
 """Encoder, decoder and conditioner networks, for inputs of any size."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+Layer = TypeVar("Layer", bound=nn.Module)
 Shape = Sequence[int]
 Activation = Callable[[], nn.Module]
 ACTIVATIONS: dict[str, Activation] = {"relu": nn.ReLU, "silu": nn.SiLU}
+
+
+def module_list(modules: Iterable[Layer]) -> Sequence[Layer]:
+    """An `nn.ModuleList` that remembers the type of its items."""
+    return cast(Sequence[Layer], nn.ModuleList(modules))
+
+
+class Linear(nn.Linear):
+    """In training on a CPU, computes (W xᵀ)ᵀ: MKL is faster with the short batch last.
+
+    The result is a transposed view, a layout that elementwise operations and later layers keep.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (input.is_cpu and torch.is_grad_enabled()):
+            return super().forward(input)
+        return torch.addmm(self.bias[:, None], self.weight, input.T).T
 
 
 class Network(nn.Module):
@@ -21,7 +40,7 @@ class Network(nn.Module):
         self.embed = nn.Linear(context, len(first.weight), bias=False) if context else None
         self.rest = nn.Sequential(*rest)
         # oneDNN and cuDNN are both fastest with channels last.
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         h = self.first(x.flatten(1) if isinstance(self.first, nn.Linear) else x)
@@ -62,11 +81,21 @@ class Crop(nn.Module):
 
 
 def _dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
-    return [part for sizes in pairwise(widths) for part in (activation(), nn.Linear(*sizes))]
+    return [part for sizes in pairwise(widths) for part in (activation(), Linear(*sizes))]
 
 
 def dense(widths: Sequence[int], activation: Activation, context: int = 0) -> Network:
-    return Network(nn.Linear(widths[0], widths[1]), _dense_layers(widths[1:], activation), context)
+    return Network(Linear(widths[0], widths[1]), _dense_layers(widths[1:], activation), context)
+
+
+def scales_to_reach(shape: Shape, side: int) -> int:
+    """How many halvings, at least one, bring an image down to `side`."""
+    return max(1, math.ceil(math.log2(max(shape[1:]) / side)))
+
+
+def affordable_batch(shape: Shape, usual: int) -> int:
+    """Fewer examples of images over 32×32, so that a step takes about as long."""
+    return max(4, min(usual, usual * 1024 // math.prod(shape[1:])))
 
 
 def _halvings(shape: Shape, count: int) -> list[tuple[int, int]]:
@@ -117,11 +146,11 @@ def conv_decoder(
 
 
 class ToGrid(nn.Module):
-    """Vectors as feature maps, which come out channels-last with no copy."""
+    """Vectors as feature maps, which come out channels-last."""
 
     def __init__(self, size: Shape) -> None:
         super().__init__()
         self.size = tuple(size)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (*self.size, -1)).permute(0, 3, 1, 2)
+        return x.contiguous().unflatten(1, (*self.size, -1)).permute(0, 3, 1, 2)

@@ -5,15 +5,17 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from zoo_core.nn.backbones import module_list
+
 Mapped = tuple[Tensor, Tensor]
 """The output, and the log-determinant of that direction for each example."""
 
 
 class Bijection(nn.Module):
-    def forward(self, x: Tensor, context: Tensor | None = None) -> Mapped:
+    def forward(self, x: Tensor, /, context: Tensor | None = None) -> Mapped:
         raise NotImplementedError
 
-    def inverse(self, y: Tensor, context: Tensor | None = None) -> Mapped:
+    def inverse(self, y: Tensor, /, context: Tensor | None = None) -> Mapped:
         raise NotImplementedError
 
     def initialize(self, x: Tensor) -> None:
@@ -23,7 +25,7 @@ class Bijection(nn.Module):
 class Chain(Bijection):
     def __init__(self, layers: Iterable[Bijection]) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(layers)
+        self.layers = module_list(layers)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Mapped:
         total = x.new_zeros(len(x))

@@ -6,10 +6,11 @@ Each direction returns its output and the log-derivative of each element.
 """
 
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 
@@ -78,24 +79,67 @@ class Spline:
 
     def _bin(self, value: Tensor, parameters: Tensor, axis: int) -> tuple[Tensor, ...]:
         """x₀, y₀, w, h, d₀ and d₁ of the bin where `value` lies along x (axis 0) or y (1)."""
-        bins, span = self.bins, 2 * self.bound
-        sizes, slopes = parameters.split([2 * bins, bins - 1], dim=1)
-        shares = sizes.unflatten(1, (2, bins)).softmax(2)
-        floor, stretch = span * self.smallest, span * (1 - bins * self.smallest)
-        ends = shares.cumsum(2)
-        with torch.no_grad():
-            order = torch.arange(1, bins, device=value.device, dtype=value.dtype)[:, None]
-            knots = torch.add(order * floor - self.bound, ends[:, axis, :-1], alpha=stretch)
-            index = (knots <= value[:, None]).sum(1, keepdim=True)
+        shares, raw_slopes = _FindBin.apply(parameters, value.detach() + self.bound, axis, self)
+        x0, y0, width, height = shares.unbind(1)
+        slopes = F.softplus(raw_slopes + self.identity_slope) + self.smallest
+        return x0 - self.bound, y0 - self.bound, width, height, *slopes.unbind(1)
+
+
+class _FindBin(torch.autograd.Function):
+    """A bin's corner and size along both axes, and the raw slopes at its ends.
+
+    The widths and the heights are each a softmax. Only one bin of each matters to an element, so
+    only that one is normalised, and the gradient is written once, in closed form.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, parameters: Tensor, offset: Tensor, axis: int, spline: Spline
+    ) -> tuple[Tensor, Tensor]:
+        bins, span = spline.bins, 2 * spline.bound
+        floor, stretch = span * spline.smallest, span * (1 - bins * spline.smallest)
+        logits = parameters[:, : 2 * bins].unflatten(1, (2, bins))
+        weights = (logits - logits.amax(2, keepdim=True)).exp_()
+        # Row j gives the position of knot j, times the sum of the weights; the last is the span.
+        order = torch.arange(bins + 1, device=offset.device, dtype=offset.dtype)[:, None]
+        ladder = (order > order[:-1].T) * order.new_full((), stretch) + order * floor
+        with torch.autocast(offset.device.type, enabled=False):
+            knots = ladder.repeat(2 * len(offset), 1, 1).bmm(weights.flatten(0, 1))
+        knots = knots.unflatten(0, (-1, 2))
+        total = knots[:, :, -1:] / span
+        passed = torch.empty_like(weights[:, 0, 1:])
+        torch.le(knots[:, axis, 1:-1], offset[:, None] * total[:, axis], out=passed)
+        count = passed.sum(1, keepdim=True)
+        index = count.long()
         both = index[:, None].expand(-1, 2, -1, -1)
-        size = shares.gather(2, both).squeeze(2) * stretch + floor
-        start = ends.gather(2, both).squeeze(2) * stretch + ((index + 1).to(size.dtype) * floor - self.bound) - size
-        # The slope is 1 at both ends, where the spline meets the identity.
-        knot = torch.cat([index - 1, index], 1)
-        interior = knot.clamp(0, bins - 2)
-        raw = slopes.gather(1, interior) * (knot == interior)
-        slope = F.softplus(raw + self.identity_slope) + self.smallest
-        return *start.unbind(1), *size.unbind(1), *slope.unbind(1)
+        start, share = knots.gather(2, both) / total, weights.gather(2, both) / total
+        # The slope is 1 at the outer knots, where the spline meets the identity.
+        ends = torch.cat([index - 1, index], 1)
+        interior = ends.clamp(0, bins - 2)
+        slope_index, is_interior = interior + 2 * bins, ends == interior
+        before = start - count[:, None] * floor
+        ctx.stretch = stretch
+        ctx.save_for_backward(weights, total, passed, both, before, share, slope_index, is_interior)
+        corner_and_size = torch.cat([start, share * stretch + floor], 1).squeeze(2)
+        return corner_and_size, parameters.gather(1, slope_index) * is_interior
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_bin: Tensor, grad_slopes: Tensor) -> tuple[Tensor | None, ...]:
+        weights, total, passed, both, before, share, slope_index, is_interior = ctx.saved_tensors
+        count, _, bins, length = weights.shape
+        grad_start, grad_size = grad_bin[:, :, None].chunk(2, 1)
+        own = grad_size * share * ctx.stretch
+        # A softmax moves each weight by its own gradient less the weighted mean of all.
+        common = (grad_start * before + own) / -total
+        grad = weights.new_empty(count, 3 * bins - 1, length)
+        grad_logits = grad[:, : 2 * bins].unflatten(1, (2, bins))
+        earlier = grad_start * ctx.stretch / total
+        torch.addcmul(common, passed[:, None], earlier, out=grad_logits[:, :, :-1])
+        grad_logits[:, :, -1:] = common
+        grad_logits.mul_(weights).scatter_add_(2, both, own)
+        grad[:, 2 * bins :] = 0
+        return grad.scatter_add_(1, slope_index, grad_slopes * is_interior), None, None, None
 
 
 def _rational(t: Tensor, slope: Tensor, d0: Tensor, d1: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """A normalizing flow: a bijection f onto a standard normal, with
 
-    log p(x) = log N(f(x); 0, I) + log |det ∂f/∂x|
+log p(x) = log N(f(x); 0, I) + log |det ∂f/∂x|
 """
 
 from collections.abc import Iterable
@@ -42,7 +42,9 @@ class NormalizingFlow(Model):
     def assemble(self, pixels: str, layers: Iterable[Bijection]) -> None:
         first: list[Bijection] = []
         if self.space.levels:
-            first.append(Logit() if pixels == "logit" else Equalize(self.space.shape[0], self.space.levels))
+            first.append(
+                Logit() if pixels == "logit" else Equalize(self.space.shape[0], self.space.levels)
+            )
         self.first, self.layers = Chain(first), Chain(layers)
 
     def to_latent(self, x: Tensor, y: Tensor | None = None) -> Mapped:

@@ -62,14 +62,16 @@ class Bernoulli(Likelihood):
 
     def nll(self, output: Tensor, x: Tensor) -> Tensor:
         logits = output.squeeze(2) + self.offset
-        return F.binary_cross_entropy_with_logits(logits, x.expand_as(logits), reduction="none").sum(2)
+        return F.binary_cross_entropy_with_logits(
+            logits, x.expand_as(logits), reduction="none"
+        ).sum(2)
 
     def mean(self, output: Tensor) -> Tensor:
         return super().mean(output).sigmoid()
 
 
 class Logistic(Likelihood):
-    """A logistic's mass in each of 256 bins, with the tails in the outer two (Kingma et al. 2016)."""
+    """A logistic's mass in 256 bins, the tails in the outer two (Kingma et al. 2016)."""
 
     per_element = 2
     description = "discretised logistic"

@@ -34,7 +34,9 @@ class CodeMixture(nn.Module):
         self.weights.zero_()
         self.weights[:count] = torch.from_numpy(mixture.weights_).float()
         self.means[:count] = torch.from_numpy(mixture.means_).float()
-        self.cholesky[:count] = torch.linalg.cholesky(torch.from_numpy(mixture.covariances_)).float()
+        self.cholesky[:count] = torch.linalg.cholesky(
+            torch.from_numpy(mixture.covariances_)
+        ).float()
 
     def sample(self, n: int, temperature: float, noise: Noise) -> Tensor:
         if not self.weights.any():

@@ -88,7 +88,7 @@ class Model(nn.Module):
     def class_count(self) -> int:
         """The width of the one-hot input: 0 unless the model is conditional."""
         if self.conditional and not self.space.classes:
-            raise ZooError("a conditional model needs labels, and this data has none; an .npz file holds them as y")
+            raise ZooError("a conditional model needs a space with classes")
         return len(self.space.classes) if self.conditional else 0
 
     def context(self, y: Tensor | None, width: int) -> Tensor | None:
@@ -100,4 +100,6 @@ class Model(nn.Module):
         if y.is_floating_point():
             return y
         # Unlike F.one_hot, this never waits for the device to check the range.
-        return (y[:, None] == torch.arange(width, device=y.device)).to(next(self.parameters()).dtype)
+        return (y[:, None] == torch.arange(width, device=y.device)).to(
+            next(self.parameters()).dtype
+        )

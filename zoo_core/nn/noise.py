@@ -44,7 +44,14 @@ class RowNoise(Noise):
         self.drawn += count
         bits = _scramble(self.keys + counters * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(41)
         # Centres of 2²³ cells: exact in float32, and never 0 or 1.
-        return torch.from_numpy(bits.view(np.int64)).float().add_(0.5).div_(2**23).view(shape).to(device)
+        return (
+            torch.from_numpy(bits.view(np.int64))
+            .float()
+            .add_(0.5)
+            .div_(2**23)
+            .view(shape)
+            .to(device)
+        )
 
     def normal(self, shape: Shape, device: torch.device) -> Tensor:
         return probit(self.uniform(shape, device))

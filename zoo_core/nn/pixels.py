@@ -60,15 +60,18 @@ class Equalize(Bijection):
         mass = 0.98 * counts.double() / counts.sum() + 0.02 / self.levels
         black, white = (int(mass[level] >= self.background_share) for level in (0, -1))
         tail, reach = math.erfc(self.cut / math.sqrt(2)) / 2, self.cut * (1 + self.background_scale)
+        grey, tails = mass[black : self.levels - white], (ALPHA, tail)
         bells = (
             (mass[:black], ALPHA, tail, -reach, self.background_scale),
-            (mass[black : self.levels - white], tail if black else ALPHA, tail if white else ALPHA, 0.0, 1.0),
+            (grey, tails[black], tails[white], 0.0, 1.0),
             (mass[self.levels - white :], tail, ALPHA, reach, self.background_scale),
-        )  # fmt: skip
+        )
         columns = []
         for masses, below, above, centre, scale in bells:
             share, one = masses / masses.sum() * (1 - below - above), torch.ones_like(masses)
-            columns.append(torch.stack([below + share.cumsum(0) - share, share, centre * one, scale * one]))
+            columns.append(
+                torch.stack([below + share.cumsum(0) - share, share, centre * one, scale * one])
+            )
         table = torch.cat(columns, 1)
         table[2] -= mass @ table[2]
         table[2:] /= (mass @ table[2:].square().sum(0)).sqrt()

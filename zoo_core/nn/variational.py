@@ -80,18 +80,13 @@ class VariationalAutoencoder(shared.Autoencoder):
         self.has_closed_kl = self.prior is None and self.posterior is None
         if free_bits and (importance_samples > 1 or not self.has_closed_kl):
             raise ZooError(
-                "free_bits needs each latent's own KL, which flows and importance_samples don't give"
+                "free_bits needs each latent's own KL, so no flow and no importance_samples"
             )
 
     @classmethod
     def suggest(cls, space: Space) -> Settings:
-        if not space.is_grid:
-            return {**shared.suggest_dense(space), "latent": min(32, space.size), "kl_warmup": 0.2}
-        return {
-            **shared.suggest_residual(space),
-            "latent": 32 if space.likelihood == "bernoulli" else 64,
-            "kl_warmup": 0.1,
-        }
+        latent = 64 if space.is_grid and space.shape[0] > 1 else min(32, space.size)
+        return {**shared.suggest_networks(space), "latent": latent, "kl_warmup": 0.15}
 
     @classmethod
     def complete(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -106,23 +101,29 @@ class VariationalAutoencoder(shared.Autoencoder):
         """The posterior's means and log-variances, side by side."""
         return self.run_encoder(x, y, 2 * self.latent)
 
+    def reparameterize(
+        self, mean: Tensor, log_var: Tensor, count: int, noise: Noise
+    ) -> tuple[Tensor, Tensor]:
+        """N×count draws from the Gaussian, and the standard noise that made them."""
+        epsilon = noise.normal((len(mean), count, self.latent), mean.device)
+        return torch.addcmul(mean, (log_var / 2).exp(), epsilon), epsilon
+
     def draw(self, gaussian: Tensor, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
         """N×count codes from q(z|x), and log q(z|x) − log p(z) of each."""
         mean, log_var = gaussian[:, None].chunk(2, dim=2)
-        epsilon = noise.normal((len(mean), count, self.latent), mean.device)
-        z = torch.addcmul(mean, (log_var / 2).exp(), epsilon).flatten(0, 1)
+        z, epsilon = self.reparameterize(mean, log_var, count, noise)
+        z = z.flatten(0, 1)
         log_q = (normal_log_density(epsilon) - log_var.sum(2) / 2).flatten()
         if self.posterior is not None:
             context = gaussian[:, None].expand(-1, count, -1).flatten(0, 1)
             z, log_det = self.posterior.from_latent(z, context)
             log_q = log_q - log_det
         log_p = normal_log_density(z) if self.prior is None else self.prior.log_prob(z)
-        return z.view(-1, count, self.latent), (log_q - log_p).view(-1, count)
+        return z.unflatten(0, (-1, count)), (log_q - log_p).view(-1, count)
 
-    def closed_kl(self, gaussian: Tensor) -> Tensor:
+    def closed_kl(self, mean: Tensor, log_var: Tensor) -> Tensor:
         """The KL of each latent from a standard normal."""
-        mean, log_var = gaussian.chunk(2, dim=1)
-        return (mean.square() + log_var.exp() - 1 - log_var) / 2
+        return torch.addcmul(log_var.expm1() - log_var, mean, mean) / 2
 
     def observe(self, x: Tensor, noise: Noise, binarize: bool) -> Tensor:
         """The data that the likelihood is a distribution over."""
@@ -141,16 +142,25 @@ class VariationalAutoencoder(shared.Autoencoder):
     ) -> Terms:
         x = self.observe(x, noise, self.binarize)
         gaussian = self.gaussian(x, y)
-        z, log_ratio = self.draw(gaussian, self.importance_samples, noise)
-        reconstruction = self.reconstruction(x, z, y)
         beta: Tensor | float = self.beta
         if self.kl_warmup:
             beta = beta * torch.as_tensor(progress / self.kl_warmup).clamp(max=1)
         if self.has_closed_kl and self.importance_samples == 1:
-            each, reconstruction = self.closed_kl(gaussian), reconstruction.squeeze(1)
-            kl = each.sum(1)
-            penalty = each.clamp(min=self.free_bits).sum(1) if self.free_bits else kl
-            return {"loss": reconstruction + beta * penalty, "reconstruction": reconstruction, "kl": kl}
+            mean, log_var = gaussian[:, None].chunk(2, dim=2)
+            z, _ = self.reparameterize(mean, log_var, 1, noise)
+            reconstruction, each = (
+                self.reconstruction(x, z, y).squeeze(1),
+                self.closed_kl(mean, log_var),
+            )
+            kl = each.sum((1, 2))
+            penalty = each.clamp(min=self.free_bits).sum((1, 2)) if self.free_bits else kl
+            return {
+                "loss": reconstruction + beta * penalty,
+                "reconstruction": reconstruction,
+                "kl": kl,
+            }
+        z, log_ratio = self.draw(gaussian, self.importance_samples, noise)
+        reconstruction = self.reconstruction(x, z, y)
         return {
             "loss": -_log_mean_exp(-reconstruction - beta * log_ratio),  # Burda et al. 2016
             "reconstruction": reconstruction.mean(1),
@@ -170,7 +180,11 @@ class VariationalAutoencoder(shared.Autoencoder):
             reconstruction[:, part] = self.reconstruction(x, z, y)
         if not self.space.levels:
             reconstruction -= self.space.log_unit
-        kl = self.closed_kl(gaussian).sum(1) if self.has_closed_kl else log_ratio.mean(1)
+        kl = (
+            self.closed_kl(*gaussian.chunk(2, 1)).sum(1)
+            if self.has_closed_kl
+            else log_ratio.mean(1)
+        )
         return {
             "nll": -_log_mean_exp(-reconstruction - log_ratio),
             "neg_elbo": reconstruction.mean(1) + kl,
@@ -230,7 +244,9 @@ def _log_mean_exp(values: Tensor) -> Tensor:
 
 
 def _flow_options(name: str, given: Settings | None, latent: int, context: int) -> dict[str, Any]:
-    if name not in registry().names("model") or not issubclass(registry().load("model", name), Flow):
+    if name not in registry().names("model") or not issubclass(
+        registry().load("model", name), Flow
+    ):
         flows = [other for other in registry().names("model") if _is_flow(other)]
         raise unknown("flow", name, [NORMAL, *flows])
     needed = {"context": context} if context else {}

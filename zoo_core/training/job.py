@@ -26,7 +26,7 @@ class Job:
     device: torch.device
     folder: RunFolder | None = None
     """Where the history and the state to resume from are kept."""
-    publish: Callable[[Weights], None] = lambda weights: None
+    publish: Callable[[Weights], object] = lambda weights: None
     """Saves these weights as the run's checkpoint, so that a killed run leaves one."""
     world: World = field(default_factory=World)
     quiet: bool = True

@@ -8,7 +8,7 @@ from threading import Event
 import torch
 from torch import Tensor
 
-from zoo_core.devices import tensor_float_32
+from zoo_core.devices import retained_memory, tensor_float_32
 from zoo_core.errors import ZooError
 from zoo_core.nn import Model, Noise
 from zoo_core.training.console import deferred_interrupt, progress_bar
@@ -25,7 +25,7 @@ SAVING_SHARE = 0.02
 
 class AdamTrainer:
     def fit(self, job: Job) -> Outcome:
-        with progress_bar(job.quiet) as show, deferred_interrupt() as interrupt:
+        with progress_bar(job.quiet) as show, deferred_interrupt() as interrupt, retained_memory():
             return Loop(job, show, interrupt).run()
 
 
@@ -40,7 +40,9 @@ class Loop:
         if min(recipe.batch_size, len(job.train)) < job.world.size:
             raise ZooError(f"a batch needs an example for each of the {job.world.size} processes")
         self.train = job.train.near(job.device)
-        self.sizes = batch_sizes(len(job.train), recipe.batch_size * recipe.accumulate, job.world.size)
+        self.sizes = batch_sizes(
+            len(job.train), recipe.batch_size * recipe.accumulate, job.world.size
+        )
         self.total_steps = recipe.epochs * len(self.sizes) if recipe.epochs else recipe.steps
         self.step = Step(job, terms=list(self.validate(job.model, limit=2)))
         graphed = job.device.type == "cuda" and job.world.size == 1
@@ -99,7 +101,9 @@ class Loop:
         self.update(*self.train.take(self.step.own_rows(rows), job.device), len(rows))
         at.step, at.batch, at.seen = at.step + 1, at.batch + 1, at.seen + len(rows)
         self.state.update_average()
-        at.seconds, asked = job.world.largest(time.monotonic() - self.started, self.interrupt.is_set())
+        at.seconds, asked = job.world.largest(
+            time.monotonic() - self.started, self.interrupt.is_set()
+        )
         self.interrupted = bool(asked)
 
     def end_epoch(self) -> None:
@@ -173,7 +177,9 @@ class Loop:
         start = time.monotonic()
         self.state.save()
         if self.folder:
-            self.job.publish(self.state.best if self.at.history else self.state.averaged.state_dict())
+            self.job.publish(
+                self.state.best if self.at.history else self.state.averaged.state_dict()
+            )
         (self.saving_took,) = self.job.world.largest(time.monotonic() - start)
         self.saved = self.at.seconds
 

@@ -28,7 +28,7 @@ class Optimizer:
         """Update from the gradients and clear them. Returns 1 if they weren't finite, else 0."""
         recipe = self.recipe
         grads = {i: p.grad for i, p in enumerate(self.parameters) if p.grad is not None}
-        norm = nn.utils.get_total_norm(list(grads.values()))
+        norm = _total_norm(list(grads.values()))
         skipped = (~norm.isfinite()).float()
         # The fused kernel divides by this as it reads, which saves clipping its own pass.
         excess = (norm / recipe.clip).clamp(min=1) if recipe.clip else None
@@ -36,7 +36,12 @@ class Optimizer:
             torch._foreach_div_(list(grads.values()), excess)
             excess = None
         decayed = {i for i in grads if recipe.weight_decay and self.parameters[i].ndim > 1}
-        for group, decay in ((sorted(decayed), recipe.weight_decay), (sorted(grads.keys() - decayed), 0.0)):
+        for group, decay in (
+            (sorted(decayed), recipe.weight_decay),
+            (sorted(grads.keys() - decayed), 0.0),
+        ):
+            if not group:
+                continue
             adamw(
                 [self.parameters[i] for i in group],
                 [grads[i] for i in group],
@@ -58,3 +63,11 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
         return skipped
+
+
+def _total_norm(grads: list[Tensor]) -> Tensor:
+    if not grads[0].is_cpu:
+        return nn.utils.get_total_norm(grads)
+    # On a CPU a dot product uses every core, and a norm only one.
+    flat = [grad.as_strided((grad.numel(),), (1,)) for grad in grads]
+    return torch.stack([values.dot(values) for values in flat]).sum().sqrt()

@@ -67,7 +67,9 @@ class State:
         }
         if self.averaged is not self.job.model:
             groups["average"] = self.averaged.state_dict()
-        return {f"{group}/{name}": t for group, named in groups.items() for name, t in named.items()}
+        return {
+            f"{group}/{name}": t for group, named in groups.items() for name, t in named.items()
+        }
 
     def save(self) -> None:
         job = self.job

@@ -47,7 +47,9 @@ class Step:
         world = self.job.world
         if world.size == 1:
             return rows
-        return torch.cat([part[world.share(len(part))] for part in rows.split(self.parts(len(rows)))])
+        return torch.cat(
+            [part[world.share(len(part))] for part in rows.split(self.parts(len(rows)))]
+        )
 
     def __call__(self, stored: Tensor, y: Tensor | None, count: int) -> None:
         """Train on this process's rows, out of `count` over all processes."""
@@ -58,18 +60,23 @@ class Step:
             noise = FRESH if world.size == 1 else SharedNoise(world, size)
             waits = isinstance(self.objective, DistributedDataParallel) and index < len(parts) - 1
             with self.objective.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                sums = self.sum_terms(stored[rows], None if y is None else y[rows], noise)
+                terms = self.losses(stored[rows], None if y is None else y[rows], noise)
                 # DDP averages over the processes, and the loss is a mean over all their rows.
-                (sums["loss"] * (world.size / count)).backward()
-            self.sums += torch.stack([sums[name].detach() for name in self.terms])
+                terms["loss"].backward(torch.full_like(terms["loss"], world.size / count))
+            with torch.no_grad():
+                self.sums += torch.stack([terms[name] for name in self.terms]).sum(1)
         self.skipped += self.optimizer.step()
 
-    def sum_terms(self, stored: Tensor, y: Tensor | None, noise: Noise) -> Terms:
+    def losses(self, stored: Tensor, y: Tensor | None, noise: Noise) -> Terms:
         mixed = self.job.recipe.precision == "bf16"
         # A cached cast would be stale when a CUDA graph replays.
-        autocast = torch.autocast(stored.device.type, torch.bfloat16, cache_enabled=False) if mixed else nullcontext()
+        autocast = (
+            torch.autocast(stored.device.type, torch.bfloat16, cache_enabled=False)
+            if mixed
+            else nullcontext()
+        )
         with autocast:
             terms = self.objective(stored, y, self.progress, noise)
         if terms["loss"].shape != (len(stored),):
             raise ZooError("a model's loss must have one value for each example")
-        return {name: terms[name].float().sum() for name in self.terms}
+        return terms

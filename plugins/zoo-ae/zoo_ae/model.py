@@ -68,12 +68,9 @@ class AE(shared.Autoencoder):
     @classmethod
     def suggest(cls, space: Space) -> Settings:
         likelihood = "bernoulli" if space.likelihood == "bernoulli" else "gaussian"
-        if space.is_grid:
-            latent = 32 if space.shape[0] == 1 else 128
-            return {**shared.suggest_residual(space), "latent": latent, "likelihood": likelihood}
         # A code as wide as the data would let the networks copy it.
-        latent = min(32, max(1, space.size // 2))
-        return {**shared.suggest_dense(space), "latent": latent, "likelihood": likelihood}
+        latent = min(128 if space.is_grid and space.shape[0] > 1 else 32, max(1, space.size // 2))
+        return {**shared.suggest_networks(space), "latent": latent, "likelihood": likelihood}
 
     def loss(
         self,
@@ -82,7 +79,9 @@ class AE(shared.Autoencoder):
         progress: Tensor | float = 1.0,
         noise: Noise = FRESH,
     ) -> Terms:
-        return {"loss": self.reconstruction(x, self.encode(x)[:, None], y).squeeze(1) - self.constant}
+        return {
+            "loss": self.reconstruction(x, self.encode(x)[:, None], y).squeeze(1) - self.constant
+        }
 
     def measure(self, x: Tensor, y: Tensor | None, noise: Noise, samples: int) -> Terms:
         error = self.loss(x)["loss"]

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from zoo_core.nn.bijections import Bijection, Mapped
 from zoo_core.nn.elementwise import Elementwise
 from zoo_maf_iaf.made import MADE
-from zoo_maf_iaf.sweep import solve, solve_transposed
+from zoo_maf_iaf.sweep import Direction, solve, solve_transposed
 
 
 class MaskedAutoregressive(Bijection):
@@ -17,15 +17,16 @@ class MaskedAutoregressive(Bijection):
 
     def __init__(self, made: MADE, transform: Elementwise) -> None:
         super().__init__()
-        self.made, self.transform = made, transform
-        self.do, self.undo = transform.forward, transform.inverse
+        self.made = made
+        self.do: Direction = transform.forward
+        self.undo: Direction = transform.inverse
 
-    def parallel(self, x: Tensor, context: Tensor | None) -> Mapped:
+    def parallel(self, x: Tensor, /, context: Tensor | None = None) -> Mapped:
         x = x.T.contiguous()
         y, log_slope = self.do(x, self.made(x, context)[0])
         return y.T, log_slope.sum(0)
 
-    def sequential(self, y: Tensor, context: Tensor | None) -> Mapped:
+    def sequential(self, y: Tensor, /, context: Tensor | None = None) -> Mapped:
         y = y.T.contiguous()
         with torch.inference_mode():  # It halves the cost of each of the many small operations.
             solution, values = solve(self.made, self.undo, y, context)

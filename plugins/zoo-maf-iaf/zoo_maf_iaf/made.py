@@ -9,10 +9,14 @@ Activations are units×batch, which makes the units of a step or block contiguou
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+
+from zoo_core.nn.backbones import module_list
 
 # A ReLU with a ceiling, so a rare extreme sample can't feed on itself to infinity.
 LARGEST_ACTIVATION = 1e3
@@ -41,37 +45,48 @@ class Units:
 
 
 class Block(nn.Module):
-    """The weights into one block: from all earlier blocks, and masked from its own."""
+    """The weights into one block: from all earlier blocks, and then, masked, from its own."""
 
-    def __init__(self, inputs: Units, outputs: Units, index: int, strict: bool, gain: float) -> None:
+    def __init__(
+        self, inputs: Units, outputs: Units, index: int, strict: bool, gain: float
+    ) -> None:
         super().__init__()
         rows, columns = outputs.degrees(index)[:, None], inputs.degrees(index)
-        self.columns = inputs.blocks[index]
+        self.rows, self.own = outputs.blocks[index], inputs.blocks[index]
         mask = (rows > columns if strict else rows >= columns).float()
         self.mask = nn.Buffer(mask, persistent=False)
-        bound = gain * (self.columns.start + mask.sum(1, keepdim=True)).clamp(min=1).rsqrt()
-        self.earlier = nn.Parameter((2 * torch.rand(len(rows), self.columns.start) - 1) * bound)
-        self.own = nn.Parameter((2 * torch.rand(mask.shape) - 1) * bound * mask)
+        bound = gain * (self.own.start + mask.sum(1, keepdim=True)).clamp(min=1).rsqrt()
+        self.weight = nn.Parameter((2 * torch.rand(len(rows), self.own.stop) - 1) * bound)
+        self.masked()
 
     def masked(self) -> Tensor:
-        return self.own * self.mask
+        """The weight, with any entry that an optimizer moved off zero put back.
+
+        In place, because a masked copy would cost a pass over all of it, forward and backward.
+        """
+        self.weight.data[:, self.own].mul_(self.mask)
+        return self.weight
 
 
 class TriangularLinear(nn.Module):
     def __init__(self, inputs: Units, outputs: Units, strict: bool, gain: float) -> None:
         super().__init__()
         self.inputs, self.outputs = inputs, outputs
-        self.blocks = nn.ModuleList(
+        self.blocks = module_list(
             Block(inputs, outputs, index, strict, gain) for index in range(len(inputs.blocks))
         )
         self.bias = nn.Parameter((2 * torch.rand(outputs.total) - 1) * gain / 10)
 
     def weights(self) -> list[tuple[Tensor, Tensor]]:
-        return [(block.earlier, block.masked()) for block in self.blocks]
+        """For each block, the weights from the earlier blocks and from its own."""
+        return [
+            (block.masked()[:, : block.own.start], block.weight[:, block.own])
+            for block in self.blocks
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
-        weights = [weight for pair in self.weights() for weight in pair]
-        return _TriangularProduct.apply(self, x.contiguous(), self.bias, *weights)
+        weights = [block.masked() for block in self.blocks]
+        return _TriangularProduct.apply(self.blocks, x.contiguous(), self.bias, *weights)
 
 
 class _TriangularProduct(torch.autograd.Function):
@@ -81,28 +96,28 @@ class _TriangularProduct(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx, layer: TriangularLinear, x: Tensor, bias: Tensor, *weights: Tensor) -> Tensor:
-        ctx.spans = [
-            (rows, columns)
-            for rows, own in zip(layer.outputs.blocks, layer.inputs.blocks, strict=True)
-            for columns in (slice(own.start), own)
-        ]
+    def forward(
+        ctx: Any, blocks: Sequence[Block], x: Tensor, bias: Tensor, *weights: Tensor
+    ) -> Tensor:
+        ctx.blocks = blocks
         ctx.save_for_backward(x, *weights)
-        y = bias[:, None].repeat(1, x.shape[1])
-        for (rows, columns), weight in zip(ctx.spans, weights, strict=True):
-            y[rows].addmm_(weight, x[columns])
-        return y
+        y = x.new_empty(len(bias), x.shape[1])
+        for block, weight in zip(blocks, weights, strict=True):
+            torch.mm(weight, x[: block.own.stop], out=y[block.rows])
+        return y.add_(bias[:, None])
 
     @staticmethod
-    def backward(ctx, grad: Tensor) -> tuple[Tensor | None, ...]:
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, *weights = ctx.saved_tensors
         grad = grad.contiguous()
-        grad_x = None
-        if ctx.needs_input_grad[1]:
-            grad_x = torch.zeros_like(x)
-            for (rows, columns), weight in zip(ctx.spans, weights, strict=True):
-                grad_x[columns].addmm_(weight.T, grad[rows])
-        grad_weights = (grad[rows] @ x[columns].T for rows, columns in ctx.spans)
+        grad_x, grad_weights = torch.zeros_like(x) if ctx.needs_input_grad[1] else None, []
+        for block, weight in zip(ctx.blocks, weights, strict=True):
+            rows = grad[block.rows]
+            if grad_x is not None:
+                grad_x[: block.own.stop].addmm_(weight.T, rows)
+            grad_weights.append(rows @ x[: block.own.stop].T)
+            grad_weights[-1][:, block.own].mul_(block.mask)
         return None, grad_x, grad.sum(1), *grad_weights
 
 
@@ -121,7 +136,7 @@ class MADE(nn.Module):
         units = [Units(counts, spread(steps, blocks)) for counts in in_step]
         self.per_element = per_element
         # The last layer starts at zero, which makes the flow start as the identity.
-        self.layers = nn.ModuleList(
+        self.layers = module_list(
             TriangularLinear(*pair, strict=depth == 0, gain=float(depth < len(hidden)))
             for depth, pair in enumerate(pairwise(units))
         )

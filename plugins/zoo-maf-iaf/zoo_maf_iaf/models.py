@@ -19,12 +19,18 @@ MLP = Preset(
     | {"layers": 5, "hidden": (512,), "transform": "affine", "groups": None, "pixels": "logit"}
     | {"lr": 1e-4, "clip": 1.0, "epochs": 10},
 )
+MNIST = Preset(
+    "4 affine layers, for a GPU",
+    {"layers": 4, "hidden": (448,), "batch_size": 256, "weight_decay": 0.3, "epochs": 60},
+)
+# Up to here, a spline's dozens of outputs for each element are cheap.
+FEW_DIMENSIONS = 64
 
 
 class MAF(flow.NormalizingFlow):
     """Masked autoregressive flow (Papamakarios, Pavlakou and Murray 2017)."""
 
-    presets: ClassVar = {"mlp": MLP}
+    presets: ClassVar = {"mlp": MLP, "mnist": MNIST}
     layer: ClassVar[type[MaskedAutoregressive]] = MaskedAutoregressive
     # The sequential direction costs as many operations for one example as for a thousand.
     batch_elements = 2**20
@@ -54,15 +60,34 @@ class MAF(flow.NormalizingFlow):
             stack.append(self.layer(made, elementwise))
         self.assemble(pixels, stack)
 
+    @classmethod
+    def suggest(cls, space: Space) -> Settings:
+        if space.size <= FEW_DIMENSIONS:
+            return {
+                "layers": 3,
+                "transform": "spline",
+                "batch_size": 256,
+                "lr": 3e-3,
+                "steps": 3000,
+            }
+        return {"hidden": (512,), "batch_size": 128, "weight_decay": 0.1, "steps": 2500}
+
 
 class IAF(MAF):
     """Inverse autoregressive flow (Kingma et al. 2016), trained by exact maximum likelihood."""
 
     layer = InverseAutoregressive
 
+    @classmethod
+    def suggest(cls, space: Space) -> Settings:
+        # Every step of training is a sequential solve, so it gets fewer and larger groups.
+        if space.size <= FEW_DIMENSIONS:
+            return {**super().suggest(space), "groups": 16, "steps": 2000}
+        return {**super().suggest(space), "layers": 3, "groups": 112, "steps": 1500}
+
 
 class Reverse(Bijection):
-    def forward(self, x: Tensor, context: Tensor | None = None) -> Mapped:
+    def forward(self, x: Tensor, /, context: Tensor | None = None) -> Mapped:
         # Flipped as features×batch, the layout that the layers on both sides work in.
         return x.T.flip(0).T, x.new_zeros(())
 

@@ -15,7 +15,9 @@ from zoo_maf_iaf.made import LARGEST_ACTIVATION, MADE
 Direction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def solve(made: MADE, undo: Direction, y: Tensor, context: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+def solve(
+    made: MADE, undo: Direction, y: Tensor, context: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
     """The x, as D×batch, with x = undo(y, made(x)); and each layer's output on the way."""
     batch, layers = y.shape[1], list(made.layers)
     x = torch.zeros_like(y, memory_format=torch.contiguous_format)
@@ -78,5 +80,7 @@ def solve_transposed(
                 units[step].addmm_(unit_weights[step], above).mul_(gate[step])
         for depth, layer in enumerate(layers):
             above = grads[depth + 1][layer.outputs.blocks[block]]
-            grads[depth][: layer.inputs.blocks[block].start].addmm_(weights[depth][block][0].T, above)
+            grads[depth][: layer.inputs.blocks[block].start].addmm_(
+                weights[depth][block][0].T, above
+            )
     return grad_x

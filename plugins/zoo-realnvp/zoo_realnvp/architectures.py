@@ -1,7 +1,6 @@
 """How couplings are stacked: densely over a vector, or convolutionally over an image's scales."""
 
 import math
-import os
 from dataclasses import dataclass
 
 import torch
@@ -80,11 +79,13 @@ class MultiScale(Architecture):
         return layers
 
     def coupling(self, depth: int, scale: int) -> Coupling:
-        width, k = self.channels[scale], 3 if self.transform.per_element <= 2 else 1
+        width, outputs = self.channels[scale], depth * self.transform.per_element
+        # A spline has so many outputs that a 3×3 kernel would cost more than the rest together.
+        kernel = 3 if self.transform.per_element <= 2 else 1
         rest = [
-            *(Residual(width, self.activation, second_kernel=int(os.environ.get("K2",1))) for _ in range(self.blocks)),
+            *(Residual(width, self.activation, second_kernel=1) for _ in range(self.blocks)),
             self.activation(),
-            nn.Conv2d(width, depth * self.transform.per_element, k, padding=k//2),
+            nn.Conv2d(width, outputs, kernel, padding=kernel // 2),
         ]
         first = nn.Conv2d(depth, width, 3, padding=1)
         return Coupling(Network(first, rest, self.context), self.transform)

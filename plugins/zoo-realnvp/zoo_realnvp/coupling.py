@@ -26,9 +26,13 @@ class Coupling(nn.Module):
         if not given.shape[1]:  # One-dimensional data leaves the other half empty.
             given = given.new_zeros(len(given), 1)
         output = self.network(given.clamp(-LARGEST_INPUT, LARGEST_INPUT), context)
-        parameters = output.to(x.dtype).reshape(len(x), self.transform.per_element, -1)
         direction = self.transform.inverse if inverse else self.transform.forward
-        y, log_slope = direction(x.flatten(1), parameters)
+        output, per_element = output.to(x.dtype), self.transform.per_element
+        if output.ndim == 2 and output.T.is_contiguous():
+            # A dense network left the batch as the inner axis. Following it saves every copy.
+            y, log_slope = direction(x.T.reshape(1, -1), output.T.view(1, per_element, -1))
+            return y.view(-1, len(x)).T, log_slope.view(-1, len(x)).sum(0)
+        y, log_slope = direction(x.flatten(1), output.reshape(len(x), per_element, -1))
         return y.view(x.shape), log_slope.sum(1)
 
 
@@ -54,6 +58,8 @@ class Alternating(Bijection):
         turns = list(enumerate(self.couplings))
         for turn, coupling in reversed(turns) if inverse else turns:
             given = turn % 2 if self.halves[0] else 0
-            halves[1 - given], log_det = coupling(halves[1 - given], halves[given], context, inverse)
+            halves[1 - given], log_det = coupling(
+                halves[1 - given], halves[given], context, inverse
+            )
             total = total + log_det
         return torch.cat(halves, 1), total

@@ -1,12 +1,11 @@
 """RealNVP, Glow and the neural spline flow: one coupling flow, with different defaults."""
 
-import math
 from typing import Annotated, ClassVar, Literal
 
 from zoo_core import ZooError
 from zoo_core.data import Space
 from zoo_core.nn import flow
-from zoo_core.nn.backbones import ACTIVATIONS
+from zoo_core.nn.backbones import ACTIVATIONS, affordable_batch, scales_to_reach
 from zoo_core.nn.elementwise import make_elementwise
 from zoo_core.options import Depth, Preset, Settings, Widths, doc
 from zoo_core.recipe import TEXTBOOK
@@ -14,6 +13,8 @@ from zoo_realnvp.architectures import Dense, MultiScale
 
 MLP = TEXTBOOK | {"backbone": "dense", "activation": "relu", "pixels": "logit", "mixing": False}
 MLP |= {"lr": 1e-4, "clip": 1.0, "epochs": 10}
+MNIST = {"backbone": "conv", "blocks": 2, "batch_size": 128, "lr": 3e-3, "weight_decay": 0.05}
+MNIST |= {"time": "4m30s"}
 
 
 class RealNVP(flow.NormalizingFlow):
@@ -21,6 +22,7 @@ class RealNVP(flow.NormalizingFlow):
 
     presets: ClassVar = {
         "mlp": Preset("the textbook 8 dense couplings", MLP | {"layers": 8, "hidden": (512, 512)}),
+        "mnist": Preset("26 couplings, for a GPU", MNIST | {"layers": 12, "channels": (64, 64)}),
     }
 
     def __init__(
@@ -55,12 +57,23 @@ class RealNVP(flow.NormalizingFlow):
     @classmethod
     def suggest(cls, space: Space) -> Settings:
         if not space.is_grid:
-            return {"steps": 4000}
-        return {"backbone": "conv", "batch_size": 32, "lr": 4e-3}
+            width = min(512, max(128, space.size))
+            return {"hidden": (width, width), "batch_size": 256, "lr": 3e-3, "steps": 3000}
+        scales = range(scales_to_reach(space.shape, 8))
+        return {
+            "backbone": "conv",
+            "layers": 4,
+            "channels": tuple(min(32 + 16 * scale, 96) for scale in scales),
+            "batch_size": affordable_batch(space.shape, 32),
+            "lr": 1e-2,
+            "steps": 1500,
+        }
 
 
 class Glow(RealNVP):
     """Affine couplings between learned linear layers (Kingma and Dhariwal 2018)."""
+
+    presets: ClassVar = {"mnist": RealNVP.presets["mnist"]}
 
     @classmethod
     def suggest(cls, space: Space) -> Settings:
@@ -72,10 +85,12 @@ class NSF(RealNVP):
 
     presets: ClassVar = {
         "mlp": Preset(
-            "the textbook 12 dense couplings", MLP | {"layers": 12, "hidden": (256, 256), "bins": 16}
+            "the textbook 12 dense couplings",
+            MLP | {"layers": 12, "hidden": (256, 256), "bins": 16},
         ),
+        "mnist": Preset("14 couplings, for a GPU", MNIST | {"layers": 6, "channels": (80, 96)}),
     }
 
     @classmethod
     def suggest(cls, space: Space) -> Settings:
-        return {**super().suggest(space), "transform": "spline"}
+        return {**super().suggest(space), "transform": "spline", "layers": 4}

@@ -1,0 +1,1 @@
+"""zoo beside its peers. See docs/benchmarks.md."""
