@@ -14,7 +14,7 @@ from zoo_core.errors import ZooError
 from zoo_core.nn.bijections import Bijection, Chain, Mapped
 from zoo_core.nn.model import Model, Terms
 from zoo_core.nn.noise import FRESH, Noise, normal_log_density
-from zoo_core.nn.pixels import Equalize, Logit
+from zoo_core.nn.pixels import Decorrelate, Equalize, Logit
 from zoo_core.options import doc
 
 Transform = Annotated[Literal["affine", "spline"], doc("the map of each element")]
@@ -26,6 +26,7 @@ Conditional = Annotated[bool, doc("model p(x | class), and sample by label")]
 Context = Annotated[int, doc("real features to condition on, as a VAE's posterior is", ge=0)]
 
 INITIAL_EXAMPLES = 256
+MOST_COLOURS = 4
 
 
 class NormalizingFlow(Model):
@@ -41,10 +42,13 @@ class NormalizingFlow(Model):
 
     def assemble(self, pixels: str, layers: Iterable[Bijection]) -> None:
         first: list[Bijection] = []
-        if self.space.levels:
-            first.append(
-                Logit() if pixels == "logit" else Equalize(self.space.shape[0], self.space.levels)
-            )
+        channels, levels = self.space.shape[0], self.space.levels
+        if levels and pixels == "logit":
+            first.append(Logit())
+        elif levels:
+            first.append(Equalize(channels, levels))
+            if 1 < channels <= MOST_COLOURS:
+                first.append(Decorrelate(channels))
         self.first, self.layers = Chain(first), Chain(layers)
 
     def to_latent(self, x: Tensor, y: Tensor | None = None) -> Mapped:
@@ -80,9 +84,10 @@ class NormalizingFlow(Model):
 
     @torch.no_grad()
     def initialize(self, x: Tensor, y: Tensor | None = None) -> None:
-        x = self.dequantize(x, FRESH)
+        x = reaching = self.dequantize(x, FRESH)
         for layer in self.first.layers:
-            layer.initialize(x)
+            layer.initialize(reaching)
+            reaching = layer(reaching)[0]
         # Each layer is set from what reaches it, so in the course of one pass.
         hooks = [
             layer.register_forward_pre_hook(lambda layer, inputs: layer.initialize(inputs[0]))

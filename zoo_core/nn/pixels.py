@@ -110,3 +110,26 @@ class Equalize(Bijection):
         normal = (y - centre) / scale
         position = ((torch.erfc(-normal / math.sqrt(2)) / 2 - start) / share).clamp(0, 1)
         return (level + position) / self.levels, -self._log_det(share, scale, normal)
+
+
+class Decorrelate(Bijection):
+    """Whitens each pixel's colours, which a layer that transforms them together never could."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.cholesky = nn.Buffer(torch.eye(channels))
+
+    def initialize(self, x: Tensor) -> None:
+        covariance = x.transpose(0, 1).flatten(1).cpu().double().cov()
+        self.cholesky.copy_(torch.linalg.cholesky(covariance + 1e-3 * torch.eye(len(covariance))))
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> Mapped:
+        planes: list[Tensor] = []
+        for plane, row in zip(x.unbind(1), self.cholesky, strict=True):
+            explained = sum(weight * known for weight, known in zip(row, planes, strict=False))
+            planes.append((plane - explained) / row[len(planes)])
+        return torch.stack(planes, 1), -self.cholesky.diag().log().sum() * x[0, 0].numel()
+
+    def inverse(self, y: Tensor, context: Tensor | None = None) -> Mapped:
+        x = torch.einsum("oc,nchw->nohw", self.cholesky, y)
+        return x, self.cholesky.diag().log().sum() * y[0, 0].numel()
