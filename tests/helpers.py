@@ -10,7 +10,7 @@ FLOWS = [name for name in MODELS if issubclass(registry().load("model", name), F
 
 def small(name):
     """Options that make any model quick."""
-    wanted = {"hidden": (16,), "channels": (4, 4), "layers": 2, "latent": 3, "blocks": 1}
+    wanted = {"hidden": (16,), "channels": (4, 4), "layers": 2, "latent": 3, "top": 2}
     known = schema(registry().load("model", name)).model_fields
     return {option: value for option, value in wanted.items() if option in known}
 

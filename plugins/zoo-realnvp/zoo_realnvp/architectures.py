@@ -19,10 +19,10 @@ Shape = tuple[int, ...]
 @dataclass
 class Architecture:
     transform: Elementwise
-    layers: int
-    mixing: bool
     activation: Activation
     context: int
+    mixing: bool
+    layers: int
 
     def mix(self, channels: int) -> list[Bijection]:
         return [ActNorm(channels), InvertibleConv(channels)] if self.mixing else []
@@ -37,7 +37,7 @@ class Dense(Architecture):
         # Odd coordinate sums first: a checkerboard on an image, alternate features of a vector.
         parity = torch.stack(torch.meshgrid(*map(torch.arange, shape), indexing="ij")).sum(0) % 2
         layers = [Flatten(shape), Permute(parity.flatten().argsort(descending=True, stable=True))]
-        run = 2 if self.mixing else self.layers
+        run = 2 if self.mixing else max(1, self.layers)
         for start in range(0, self.layers, run):
             turns = range(min(run, self.layers - start))
             layers += [*self.mix(size), Alternating(size, [self.coupling(size, n) for n in turns])]
@@ -51,22 +51,30 @@ class Dense(Architecture):
 
 @dataclass
 class MultiScale(Architecture):
+    """Each scale keeps one corner of every 2×2 block: an image of half the size, for the next.
+
+    The last thumbnail goes to dense couplings, which see all of it. That gives samples an overall
+    shape, which small convolutions are slow to learn.
+    """
+
+    top: Dense
     channels: tuple[int, ...]
     blocks: int
 
     def build(self, shape: Shape, scale: int = 0) -> list[Bijection]:
         depth, height, width = shape
         if scale == len(self.channels) or min(height, width) < 2:
-            return [Flatten(shape)]
+            return self.top.build(shape)
         for axis in (1, 2):
             if shape[axis] % 2:
                 even = (depth, height - (axis == 1), width - (axis == 2))
                 rest = Chain(self.build(even, scale))
                 return [FactorOut(shape, axis, 1, self.coupling(depth, scale), rest)]
         size = (height // 2, width // 2)
-        rest = Chain(self.build((2 * depth, *size), scale + 1))
-        last = FactorOut((4 * depth, *size), 0, 2 * depth, self.coupling(2 * depth, scale), rest)
-        return [Squeeze(), *self.steps(4 * depth, scale), last]
+        below: Bijection = Chain(self.build((depth, *size), scale + 1))
+        for kept in (depth, 2 * depth):
+            below = FactorOut((2 * kept, *size), 0, kept, self.coupling(kept, scale), below)
+        return [Squeeze(), *self.steps(4 * depth, scale), below]
 
     def steps(self, depth: int, scale: int) -> list[Bijection]:
         layers: list[Bijection] = []

@@ -7,7 +7,7 @@ from zoo_core.data import Space
 from zoo_core.nn import flow
 from zoo_core.nn.backbones import ACTIVATIONS, affordable_batch, scales_to_reach
 from zoo_core.nn.elementwise import make_elementwise
-from zoo_core.options import Depth, Preset, Settings, Widths, doc
+from zoo_core.options import Count, Depth, Preset, Settings, Widths, doc
 from zoo_core.recipe import TEXTBOOK
 from zoo_realnvp.architectures import Dense, MultiScale
 
@@ -22,17 +22,20 @@ class RealNVP(flow.NormalizingFlow):
 
     presets: ClassVar = {
         "mlp": Preset("the textbook 8 dense couplings", MLP | {"layers": 8, "hidden": (512, 512)}),
-        "mnist": Preset("26 couplings, for a GPU", MNIST | {"layers": 12, "channels": (64, 64)}),
+        "mnist": Preset("28 couplings, for a GPU", MNIST | {"layers": 10, "channels": (64, 64)}),
     }
 
     def __init__(
         self,
         space: Space,
         backbone: Annotated[Literal["dense", "conv"], doc("conv is multi-scale")] = "dense",
-        layers: Annotated[int, doc("couplings; at each scale, for conv", ge=0, le=256)] = 8,
+        layers: Annotated[
+            Count, doc("couplings; for conv, at each scale before its two splits")
+        ] = 8,
         hidden: Annotated[Widths, doc("widths of a dense conditioner")] = (128, 128),
         channels: Annotated[Widths, doc("width of the conv conditioners at each scale")] = (32, 48),
         blocks: Annotated[Depth, doc("residual blocks in a conv conditioner")] = 1,
+        top: Annotated[Depth, doc("dense couplings after the last scale, for conv")] = 4,
         activation: Annotated[Literal["relu", "silu"], doc("the nonlinearity")] = "silu",
         transform: flow.Transform = "affine",
         bins: flow.Bins = 8,
@@ -43,11 +46,12 @@ class RealNVP(flow.NormalizingFlow):
     ) -> None:
         super().__init__(space, conditional, context)
         elementwise = make_elementwise(transform, bins)
-        common = (elementwise, layers, mixing, ACTIVATIONS[activation], self.context_size)
+        common = (elementwise, ACTIVATIONS[activation], self.context_size, mixing)
         if backbone == "dense":
-            self.assemble(pixels, Dense(*common, hidden).build(space.shape))
+            self.assemble(pixels, Dense(*common, layers, hidden).build(space.shape))
         elif space.is_grid and channels:
-            self.assemble(pixels, MultiScale(*common, channels, blocks).build(space.shape))
+            scales = MultiScale(*common, layers, Dense(*common, top, hidden), channels, blocks)
+            self.assemble(pixels, scales.build(space.shape))
         else:
             raise ZooError(
                 f"the conv backbone needs channels and images of at least 4×4, not {space}; "
@@ -65,7 +69,7 @@ class RealNVP(flow.NormalizingFlow):
             "layers": 4,
             "channels": tuple(min(32 + 16 * scale, 96) for scale in scales),
             "batch_size": affordable_batch(space.shape, 32),
-            "lr": 1e-2,
+            "lr": 6e-3 if space.shape[0] == 1 else 4e-3,
             "steps": 1500,
         }
 
@@ -88,9 +92,13 @@ class NSF(RealNVP):
             "the textbook 12 dense couplings",
             MLP | {"layers": 12, "hidden": (256, 256), "bins": 16},
         ),
-        "mnist": Preset("14 couplings, for a GPU", MNIST | {"layers": 6, "channels": (80, 96)}),
+        "mnist": Preset("16 couplings, for a GPU", MNIST | {"layers": 4, "channels": (80, 96)}),
     }
 
     @classmethod
     def suggest(cls, space: Space) -> Settings:
-        return {**super().suggest(space), "transform": "spline", "layers": 4}
+        return {
+            **super().suggest(space),
+            "transform": "spline",
+            "layers": 2 if space.is_grid else 4,
+        }
