@@ -22,7 +22,6 @@ class Setup:
 
     def digits(self, split: str, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         source = read(self.data, split)
-        assert source.labels is not None
         rows = np.arange(count or len(source.x)) % len(source.x)
         return source.x[rows], source.labels[rows]
 

@@ -117,8 +117,11 @@ def epoch(
 
 @torch.no_grad()
 def inverse(library: str, setup: Setup, work: str, count: int) -> float:
-    peer, images = _build(setup, library, work), _images(setup, "test", count)
-    return setup.seconds(lambda: peer.sample(count) if work == "maf mlp" else _nll(peer, images))
+    # A thousand take minutes on a CPU, and the layers cost the same, so one stands for all.
+    layers = 1 if count >= 1000 and setup.device.type == "cpu" else LAYERS[work]
+    peer, images = _build(setup, library, work, layers), _images(setup, "test", count)
+    seconds = setup.seconds(lambda: peer.sample(count) if work == "maf mlp" else _nll(peer, images))
+    return seconds * LAYERS[work] / layers
 
 
 def textbook(setup: Setup, work: str) -> tuple[float, float]:

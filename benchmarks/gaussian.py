@@ -1,4 +1,4 @@
-"""A full-covariance Gaussian on logits, through zoo's accounting. The MAF paper's is 2.01."""
+"""A full-covariance Gaussian on logits, through zoo's accounting."""
 
 import torch
 from torch import Tensor, nn

@@ -134,3 +134,23 @@ def test_checkpoint_loads_wherever_saving_is_cut(name, moment, saved, monkeypatc
             checkpoint.save(saved, trained.config, {k: v + shift for k, v in weights.items()})
         assert zoo_core.load(saved).model.state_dict().keys() == weights.keys()
     assert not list(Path(saved).glob("*.partial"))
+
+
+class Viewing(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x).view(len(x), -1)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_own_encoder_may_flatten_with_view(channels, digits):
+    images = digits[0][..., None].repeat(channels, 3)
+    trained = train("ae", images, encoder=Viewing(channels, 2, 7, 7), latent=8, steps=2)
+    assert trained.encode(images).shape == (200, 8)
+
+
+def test_labels_are_checked_only_by_models_that_use_them(points):
+    assert train("ae", (points, points), steps=1).encode((points, [1])).shape == (300, 3)
+    with pytest.raises(ZooError, match="300 examples, but labels of shape"):
+        train("cvae", (points, points))
+    with pytest.raises(ZooError, match="no label for example 299"):
+        train("cvae", (points, [0] * 299 + [np.nan]))

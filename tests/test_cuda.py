@@ -42,13 +42,16 @@ def test_figures_agree_with_the_cpu(name, digits):
     assert trained.sample(3).shape == (3, 14, 14)
 
 
-def test_model_that_waits_for_the_device_still_trains(points, replays, monkeypatch):
-    model = registry().load("model", "ae")
+@pytest.mark.parametrize("noticed", [True, False])
+def test_model_that_waits_for_the_device_still_trains(noticed, points, replays, monkeypatch):
+    if not noticed:  # Then it is the recording itself that fails.
+        monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", lambda mode: None)
+    model = registry().load("model", "vae")
     loss = model.loss
     monkeypatch.setattr(
         model, "loss", lambda self, x, *a, **k: loss(self, x + 0 * x.sum().item(), *a, **k)
     )
-    history = train("ae", points).history
+    history = train("vae", points, kl_warmup=0).history
     assert not replays and history[-1]["loss"] < history[0]["loss"]
 
 

@@ -108,7 +108,6 @@ def test_archives_keep_their_splits(keys):
         (np.zeros((0, 3)), "has shape"),
         (np.array([["a"]]), "not real numbers"),
         ([[1], [2, 3]], "isn't an array"),
-        ((np.zeros((3, 2)), [1]), "3 examples, but labels"),
         (np.zeros((1, 2**20 + 1), np.uint8), "the limit is"),
     ],
 )
@@ -178,3 +177,16 @@ def test_idx_files_load_and_a_cut_one_says_where_it_is(offline, zoo):
     cut = raw / "train-images-idx3-ubyte"
     cut.write_bytes(cut.read_bytes()[:100])
     zoo("train vae --data mnist", fails=str(raw))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+def test_zeros_and_ones_are_black_and_white(dtype, digits):
+    ink = digits[0] > 127
+    space, back = round_trip(ink.astype(dtype))
+    assert space.likelihood == "bernoulli" and (back == 255 * ink).all()
+
+
+def test_dark_data_is_not_taken_for_ink(digits):
+    space, back = round_trip(digits[0] // 16)
+    assert isinstance(space, Vectors) and (back == digits[0] // 16).all()
+    assert Images.describe(digits[0] // 4).likelihood == "logistic"

@@ -232,4 +232,28 @@ def test_running_out_of_memory_gives_advice(points, at_step):
 
     at_step(1, exhaust)
     with pytest.raises(ZooError, match="out of memory; lower --batch-size"):
-        train("ae", points)
+        train("ae", points, out="run")
+    assert train("ae", points, out="run", batch_size=8, steps=2).history
+
+
+def test_resume_without_a_state_leaves_the_weights_alone(points):
+    trained = train("ae", points, out="run", epochs=1)
+    Path("run/state.safetensors").unlink()
+    with pytest.raises(ZooError, match="--from"):
+        train("ae", points, out="run", resume=True, epochs=5)
+    assert zoo_core.load("run").config.sha256 == trained.config.sha256
+
+
+def test_fine_tuned_run_resumes_without_its_parent(points):
+    parent = train("maf", points, out="parent", epochs=1)
+    train("maf", points + 5, out="child", start_from="parent", epochs=1)
+    Path("parent").rename("moved")
+    child = train("maf", points + 5, out="child", resume=True, epochs=2)
+    assert len(child.history) == 2 and child.space == parent.space
+
+
+def test_encoder_that_is_broken_from_the_start_is_diagnosed(points):
+    encoder = nn.Linear(3, 3)
+    nn.init.constant_(encoder.weight, math.nan)
+    with pytest.raises(ZooError, match="diverged"):
+        train("ae", points, encoder=encoder, epochs=1)

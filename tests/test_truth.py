@@ -212,3 +212,12 @@ def test_sampling_stays_finite_with_wild_weights(name, transform, temperature):
     flow = disturb(zoo_core.build(name, Vectors(shape=(30,)), **options), 1.0)
     with torch.no_grad():
         assert flow.sample(200, None, temperature, Noise(torch.Generator())).isfinite().all()
+
+
+def test_repeated_rows_give_the_true_mean():
+    coins = np.random.default_rng(0).integers(0, 2, (20_000, 1))
+    space = Vectors.describe(coins)
+    found = figures(zoo_core.build("maf", space, **small("maf")), coins)
+    # A new flow is the normal with the dequantised data's own mean and variance.
+    truth = math.log(2 * math.pi * math.e * space.scale[0] ** 2) / 2
+    assert found["nll"] == pytest.approx(truth, abs=3 * found["standard_error"])

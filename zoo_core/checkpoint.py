@@ -43,9 +43,10 @@ class Config(BaseModel):
     metrics: dict[str, Any] = {}
     sha256: str = ""
 
-    def space(self) -> Space:
-        described = dict(self.data)
-        return validated(registry().load("space", str(described.pop("kind", None))), described)
+
+def space_of(description: Mapping[str, Any]) -> Space:
+    fields = dict(description)
+    return validated(registry().load("space", str(fields.pop("kind", None))), fields)
 
 
 def describe(space: Space) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def save(folder: Path, config: Config, weights: Mapping[str, Tensor]) -> Config:
     files.write(folder / PENDING, config.model_dump_json(indent=2) + "\n")
     files.write(folder / WEIGHTS, content)
     (folder / PENDING).replace(folder / CONFIG)
-    files.write(folder / CARD, model_card(config.model_dump(), str(config.space())))
+    files.write(folder / CARD, model_card(config.model_dump(), str(space_of(config.data))))
     return config
 
 
@@ -144,7 +145,7 @@ def load(folder: Path, networks: Settings) -> tuple[Model, Config]:
         )
     weights = read_weights(folder, config)
     with torch.random.fork_rng(devices=[]):  # Loading mustn't move the caller's random numbers.
-        model = construct(model_class, config.space(), config.options, networks)
+        model = construct(model_class, space_of(config.data), config.options, networks)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

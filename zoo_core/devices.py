@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -37,6 +37,14 @@ def tensor_float_32(allowed: bool) -> Iterator[None]:
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
+
+
+@contextmanager
+def exact_products(device: torch.device) -> Iterator[None]:
+    """For a product inside a bijection, which neither mixed precision nor TF32 may round."""
+    no_tf32 = tensor_float_32(False) if device.type == "cuda" else nullcontext()
+    with torch.autocast(device.type, enabled=False), no_tf32:
+        yield
 
 
 @contextmanager

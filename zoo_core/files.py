@@ -1,7 +1,7 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -33,9 +33,8 @@ def write(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def require_vacant(folder: Path, advice: str) -> None:
-    """Refuse a folder that holds anything but hidden files."""
-    if folder.exists() and (
-        not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())
-    ):
+def require_vacant(folder: Path, advice: str, disposable: Container[Path] = ()) -> None:
+    """Refuse a folder that holds anything but hidden and disposable files."""
+    contents = folder.iterdir() if folder.is_dir() else ()
+    if folder.is_file() or any(p not in disposable and p.name[0] != "." for p in contents):
         raise ZooError(f"{folder} already exists and is never overwritten; {advice}")

@@ -65,9 +65,11 @@ def make_plan(request: Request, earlier: dict[str, Any] | None) -> Plan:
         parent = checkpoint.read_config(start_from)
         if parent.model != request.model:
             raise ZooError(f"{origin} is a {parent.model} model, not {request.model}")
-        space, inherited = parent.space(), parent.options
+        space, inherited = checkpoint.space_of(parent.data), parent.options
+        if request.label and not space.classes:
+            raise ZooError(f"{origin} isn't conditional, so it can't be fine-tuned with --label")
     else:
-        space = source.describe()
+        space = checkpoint.space_of(earlier["space"]) if earlier else source.describe()
 
     values, recipe = options.resolve(
         model_class,
@@ -80,8 +82,8 @@ def make_plan(request: Request, earlier: dict[str, Any] | None) -> Plan:
         settings,
     )
     conditional = model_class.conditional or bool(values.get("conditional"))
-    if conditional and not start_from:
-        space = space.with_classes(source.labels)
+    if conditional and not start_from and not earlier:
+        space = space.with_classes(source.classes())
     examples = _examples(source, space, conditional)
     path = str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None
     dataset = source.name if is_named(data) else None
@@ -92,6 +94,7 @@ def make_plan(request: Request, earlier: dict[str, Any] | None) -> Plan:
         "fingerprint": examples.fingerprint(),
         "start_from": str(start_from.resolve()) if start_from else None,
         "own_networks": sorted(networks),
+        "space": checkpoint.describe(space),
         "settings": values | recipe.model_dump(),
     }
     if earlier:
@@ -137,7 +140,7 @@ def _examples(source: Source, space: Space, conditional: bool) -> Examples:
             f"a conditional model needs labels, and {source.name} has none; "
             "give an .npz file with the keys x and y, or a pair (x, y) from Python"
         )
-    labels = space.class_indices(source.labels) if conditional else None
+    labels = space.class_indices(source.classes()) if conditional else None
     return Examples.of(space.pack(source.x, source.name), labels)
 
 

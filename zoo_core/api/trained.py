@@ -191,7 +191,8 @@ class Trained:
             return data
         source = read(data, "test", self.config.label, self.space)
         stored = self.space.pack(source.x, source.name)
-        return Examples.of(stored, self._optional_classes(label, source.labels, len(stored)))
+        found = source.classes() if self.model.conditional and label is None else None
+        return Examples.of(stored, self._optional_classes(label, found, len(stored)))
 
     def _require(self, task: str) -> None:
         if task not in (possible := abilities(type(self.model))):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from zoo_core import checkpoint, files
+from zoo_core import checkpoint
 from zoo_core.api.pictures import save_pictures
 from zoo_core.api.plan import DEFAULT_DATA, Plan, Request, make_plan
 from zoo_core.api.trained import Trained
@@ -27,8 +27,7 @@ INITIAL_ELEMENTS = 2**23
 FINAL_EXAMPLES = 10_000
 CLOSING_SAMPLES = 4
 MEMORY_ADVICE = (
-    "lower --batch-size (with --set accumulate=N to keep the same update), "
-    "or use --set precision=bf16 or a smaller network"
+    "lower --batch-size (with --set accumulate=N to keep the same update), or use a smaller network"
 )
 NEW_FOLDER = Path("<new>")
 """As `out`, the next free runs/MODEL-N; or the latest one, when resuming."""
@@ -68,7 +67,7 @@ def train(
                 default_folder(model, resume) if out is NEW_FOLDER else Path(out).expanduser()
             )
             if not resume:
-                _require_new(folder)
+                folder.require_new()
         plan = make_plan(
             request, world.from_leader(folder.read_plan() if folder and resume else None)
         )
@@ -80,7 +79,7 @@ def train(
         if folder:
             stack.enter_context(folder.locked())
             if not resume:
-                _require_new(folder)  # Another run may have taken it while the data loaded.
+                folder.require_new()  # Another run may have taken it while the data loaded.
             folder.write_plan(plan.record)
             job.publish = lambda weights: checkpoint.save(folder.path, plan.config, weights)
 
@@ -96,10 +95,6 @@ def train(
 
 def _notice(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def _require_new(folder: RunFolder) -> None:
-    files.require_vacant(folder.path, "continue it with --resume, or choose another --out")
 
 
 @contextmanager
@@ -163,7 +158,7 @@ def _conclude(plan: Plan, job: Job, outcome: Outcome, say: Callable[[str], None]
     metrics = {"split": "validation" if plan.test is None else "test", **figures}
     trained.config = trained.config.model_copy(update={"metrics": metrics})
     save()
-    if diagnosis := model.diagnose(figures):
+    if job.world.leads and (diagnosis := model.diagnose(figures)):
         _notice(f"Warning: {diagnosis}.")
     if path:
         save_pictures(trained, shown, path)

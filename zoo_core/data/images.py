@@ -17,7 +17,8 @@ from zoo_core.data.space import (
 )
 from zoo_core.errors import ZooError
 
-# Above this share of nearly black or nearly white pixels, binarizing loses little.
+DARK, BRIGHT = 32, 224
+# Above this share of dark or bright pixels, binarizing loses little.
 INK_ON_PAPER = 0.85
 
 
@@ -26,38 +27,46 @@ class Images(Space):
     levels: ClassVar[int] = 256
 
     likelihood: str = "logistic"
+    binary: bool = False
+    """Whether the training data was zeros and ones, so that a whole 1 means white."""
 
     @classmethod
     def describe(cls, array: np.ndarray) -> Self:
-        space = cls(shape=grid_shape(array))
+        binary = array.dtype.kind in "iu" and bool(array.max() == 1)
+        space = cls(shape=grid_shape(array), binary=binary)
         sample = space.pack(array[:: max(1, len(array) * space.size // 2**21)], "the data")
-        extreme = np.mean((sample < 32) | (sample >= 224))
-        is_ink = space.shape[0] == 1 and extreme > INK_ON_PAPER
-        return cls(shape=space.shape, likelihood="bernoulli" if is_ink else "logistic")
+        dark, bright = np.mean(sample < DARK), np.mean(sample >= BRIGHT)
+        is_ink = space.shape[0] == 1 and dark + bright > INK_ON_PAPER and min(dark, bright) > 0.005
+        return space.model_copy(update={"likelihood": "bernoulli"}) if is_ink else space
 
     @staticmethod
     def holds(array: np.ndarray) -> bool:
-        """Whether the array is 8-bit images, as they are or divided by 255."""
-        if array.ndim < 3:
+        """Whether the array is 8-bit images, as they are or divided by 255.
+
+        A grid of small counts, such as 0 to 16, isn't: as pixels it would be all but black.
+        """
+        if array.ndim < 3 or array.min() < 0 or not (high := array.max()) <= 255 or 1 < high < DARK:
             return False
-        if array.dtype == np.uint8:
-            return True
-        scale = _scale_to_bytes(array)
-        return scale is not None and all(
+        scale = np.float32(255 if high <= 1 else 1)
+        return array.dtype.kind != "f" or all(
             np.abs(chunk * scale - np.rint(chunk * scale)).max() < 1e-3 for chunk in chunks(array)
         )
 
     def pack(self, array: np.ndarray, source: str) -> np.ndarray:
         array = channels_last(array, self.shape, source)
-        if array.dtype == np.uint8:
+        if array.dtype == np.uint8 and not self.binary:
             return array
-        scale = _scale_to_bytes(array)
-        if scale is None:
+        low, high = array.min(), array.max()
+        if low < 0 or high > 255:
             raise ZooError(
-                f"{source} has values from {array.min():g} to {array.max():g}, "
+                f"{source} has values from {low:g} to {high:g}, "
                 "but the model takes pixels from 0 to 255, or floats from 0 to 1"
             )
-        return np.concatenate([np.rint(chunk * scale).astype(np.uint8) for chunk in chunks(array)])
+        scale = np.float32(255 if high <= 1 and (self.binary or array.dtype.kind in "fb") else 1)
+        stored = np.empty(array.shape, np.uint8)
+        for chunk, target in zip(chunks(array), chunks(stored), strict=True):
+            target[:] = np.rint(chunk * scale)
+        return stored
 
     def to_model(self, stored: Tensor) -> Tensor:
         return channels_first(stored).float().div_(255)
@@ -78,10 +87,3 @@ class Images(Space):
     @property
     def log_unit(self) -> float:
         return -self.size * math.log(256)
-
-
-def _scale_to_bytes(array: np.ndarray) -> np.float32 | None:
-    low, high = array.min(), array.max()
-    if low < 0 or high > 255:
-        return None
-    return np.float32(255 if high <= 1 and array.dtype.kind in "fb" else 1)

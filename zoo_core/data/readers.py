@@ -25,9 +25,20 @@ class Source(NamedTuple):
 
     name: str
     x: np.ndarray
-    labels: np.ndarray | None = None
+    labels: Any = None
     is_split: bool = False
     """Whether the data came divided into training and test examples."""
+
+    def classes(self) -> np.ndarray | None:
+        """The labels, checked only now: most models never look at them."""
+        if self.labels is None:
+            return None
+        array, count = _to_numpy(self.labels), len(self.x)
+        if array.shape not in ((count,), (count, 1)):
+            raise ZooError(f"{self.name} has {count:,} examples, but labels of shape {array.shape}")
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise ZooError(f"{self.name} has no label for example {np.isnan(array).argmax()}")
+        return (array.astype(str) if array.dtype == object else array).reshape(count)
 
     def describe(self) -> Space:
         kind = Images if Images.holds(self.x) else Vectors
@@ -57,8 +68,7 @@ def read(data: Any, split: str, label: str | None = None, space: Space | None = 
         source = Source("the array", *data)
     else:
         source = Source("the array", data)
-    x = numbers(source.x, source.name)
-    return source._replace(x=x, labels=_checked_labels(source.labels, len(x), source.name))
+    return source._replace(x=numbers(source.x, source.name))
 
 
 def numbers(values: Any, name: str) -> np.ndarray:
@@ -90,16 +100,6 @@ def _to_numpy(values: Any) -> np.ndarray:
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-
-
-def _checked_labels(labels: Any, count: int, name: str) -> np.ndarray | None:
-    if labels is None:
-        return None
-    array = _to_numpy(labels)
-    if array.shape not in ((count,), (count, 1)):
-        raise ZooError(f"{name} has {count:,} examples, but labels of shape {array.shape}")
-    array = array.reshape(count)
-    return array.astype(str) if array.dtype == object else array
 
 
 def _read_dataset(dataset: Any) -> Source:

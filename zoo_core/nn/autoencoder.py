@@ -116,6 +116,9 @@ class Autoencoder(Model):
 
     def run_encoder(self, x: Tensor, y: Tensor | None, width: int) -> Tensor:
         call = self.encoder.encode if isinstance(self.encoder, Encoder) else self.encoder
+        if not isinstance(self.encoder, Network):
+            # Images arrive channels-last, where the usual `.view(len(x), -1)` would fail.
+            x = x.clone(memory_format=torch.contiguous_format)
         output = call(*self._inputs(x, y))
         output = torch.cat(output, 1) if isinstance(output, tuple | list) else output
         if output.shape != (len(x), width):

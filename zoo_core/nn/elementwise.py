@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from zoo_core.devices import exact_products
+
 
 class Elementwise(Protocol):
     per_element: int
@@ -103,7 +105,7 @@ class _FindBin(torch.autograd.Function):
         # Row j gives the position of knot j, times the sum of the weights; the last is the span.
         order = torch.arange(bins + 1, device=offset.device, dtype=offset.dtype)[:, None]
         ladder = (order > order[:-1].T) * order.new_full((), stretch) + order * floor
-        with torch.autocast(offset.device.type, enabled=False):
+        with exact_products(offset.device):
             knots = ladder.repeat(2 * len(offset), 1, 1).bmm(weights.flatten(0, 1))
         knots = knots.unflatten(0, (-1, 2))
         total = knots[:, :, -1:] / span

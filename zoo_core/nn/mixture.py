@@ -23,6 +23,8 @@ class CodeMixture(nn.Module):
         from sklearn.mixture import GaussianMixture  # A second to import, and only needed here.
 
         points = codes.cpu().double()
+        if not points.isfinite().all():  # Training has diverged, and says so itself.
+            return
         points = points.expand(2, -1) if len(points) == 1 else points
         affordable = len(points) // (CODES_PER_DIMENSION * points.shape[1])
         count = max(1, min(len(self.weights), affordable))

@@ -33,9 +33,15 @@ class RowNoise(Noise):
     stream of each row is SplitMix64 (Steele et al. 2014), which can start anywhere.
     """
 
-    def __init__(self, batch: Tensor) -> None:
+    def __init__(self, batch: Tensor, positions: Tensor | None = None) -> None:
+        """With `positions`, repeats of a row get draws of their own, as an unbiased mean needs."""
         rows = batch.cpu().contiguous().numpy().reshape(len(batch), -1)
-        self.keys = _scramble(np.array([zlib.crc32(row) for row in rows], np.uint64))[:, None]
+        keys = np.array([zlib.crc32(row) for row in rows], np.uint64)
+        if positions is not None:
+            salt = positions.numpy().astype(np.uint64) << np.uint64(32)
+            salt[np.unique(keys, return_index=True)[1]] = 0
+            keys |= salt
+        self.keys = _scramble(keys)[:, None]
         self.drawn = 0
 
     def uniform(self, shape: Shape, device: torch.device) -> Tensor:

@@ -18,13 +18,18 @@ MAX_SAMPLES = 100_000
 ACTIVE_VARIANCE = 0.01
 
 
-def measure(model: Model, examples: Examples, samples: int) -> Iterator[Terms]:
-    """Each example's figures, a batch at a time."""
+def measure(
+    model: Model, examples: Examples, samples: int, for_mean: bool = False
+) -> Iterator[Terms]:
+    """Each example's figures, a batch at a time. Equal examples agree, unless `for_mean`."""
     if not 1 <= samples <= MAX_SAMPLES:
         raise ZooError(f"samples must be from 1 to {MAX_SAMPLES:,}, not {samples:,}")
-    for stored, y in examples.batches(model.batch_size(), model.device):
+    for rows in examples.rows.split(model.batch_size()):
+        stored, y = examples.take(rows, model.device)
         # Keyed by value, so that the same numbers in another dtype get the same noise.
-        noise = RowNoise(stored if model.space.levels else stored.float())
+        noise = RowNoise(
+            stored if model.space.levels else stored.float(), rows if for_mean else None
+        )
         yield model.measure(model.space.to_model(stored), y, noise, samples)
 
 
@@ -52,7 +57,7 @@ class Moments:
 def evaluate(model: Model, examples: Examples, samples: int) -> dict[str, Any]:
     moments: dict[str, Moments] = {}
     start = 0
-    for terms in measure(model, examples, samples):
+    for terms in measure(model, examples, samples, for_mean=True):
         for name, values in terms.items():
             if not values.isfinite().all():
                 row = int(examples.rows[start + int((~values.isfinite()).nonzero()[0, 0])])

@@ -39,13 +39,26 @@ class RunFolder:
         finally:
             lock.release()
 
+    def require_new(self) -> None:
+        """A run that ended before it saved any weights left nothing to lose."""
+        advice = "continue it with --resume, or choose another --out"
+        is_ours = self.plan_file.exists()
+        files.require_vacant(self.path, advice, (self.plan_file, self.history_file) * is_ours)
+
     def read_plan(self) -> dict[str, Any]:
+        if (self.path / checkpoint.WEIGHTS).exists() and not self.state_file.exists():
+            raise ZooError(
+                f"{self.path} has no {self.state_file.name} to resume from; "
+                "train on from its weights with --from and a new --out"
+            )
         if not self.plan_file.exists():
             raise ZooError(f"there is no run to resume in {self.path}")
         try:
-            return dict(json.loads(self.plan_file.read_bytes()))
+            plan = dict(json.loads(self.plan_file.read_bytes()))
         except (ValueError, TypeError) as error:
             raise ZooError(f"{self.plan_file} is damaged: {one_line(error)}") from error
+        # Once there is a state, the checkpoint that the run began from is no longer needed.
+        return plan | {"start_from": None} if self.state_file.exists() else plan
 
     def write_plan(self, plan: dict[str, Any]) -> None:
         files.write(self.plan_file, json.dumps(plan, indent=2) + "\n")

@@ -59,6 +59,8 @@ class GraphedStep:
     def _record(self, stored: Tensor, y: Tensor | None) -> None:
         self.inputs = (stored.clone(), None if y is None else y.clone())
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        before = generator.clone_state()
         try:
             with torch.cuda.graph(graph, stream=self.stream):
                 self.step(*self.inputs, self.full_batch)
@@ -67,4 +69,5 @@ class GraphedStep:
             # Recording runs nothing, so the weights are untouched and the step can be done again.
             self.recordable = False
             torch.cuda.set_stream(stream)
+            generator.graphsafe_set_state(before)  # A failed recording leaves it unusable.
             self.step.job.model.zero_grad()

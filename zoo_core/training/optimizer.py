@@ -32,8 +32,9 @@ class Optimizer:
         skipped = (~norm.isfinite()).float()
         # The fused kernel divides by this as it reads, which saves clipping its own pass.
         excess = (norm / recipe.clip).clamp(min=1) if recipe.clip else None
-        if excess is not None and self.device.type == "mps":  # Its kernel takes no divisor.
-            torch._foreach_div_(list(grads.values()), excess)
+        if self.device.type == "mps":  # Its kernel neither divides nor skips.
+            for grad in grads.values():
+                grad.copy_(torch.where(skipped > 0, 0, grad if excess is None else grad / excess))
             excess = None
         decayed = {i for i in grads if recipe.weight_decay and self.parameters[i].ndim > 1}
         for group, decay in (

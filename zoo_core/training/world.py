@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from zoo_core.devices import pick_device
 from zoo_core.errors import ZooError
 from zoo_core.nn.noise import Noise, Shape
 
@@ -72,7 +73,7 @@ def joined(device: torch.device) -> Iterator[tuple[World, torch.device]]:
     if device.type == "mps":
         raise ZooError("MPS can't train in several processes; choose from: cpu, cuda")
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
     ours = not distributed.is_initialized()
     if ours:

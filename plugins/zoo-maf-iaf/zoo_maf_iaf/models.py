@@ -76,6 +76,10 @@ class MAF(flow.NormalizingFlow):
 class IAF(MAF):
     """Inverse autoregressive flow (Kingma et al. 2016), trained by exact maximum likelihood."""
 
+    presets: ClassVar = {
+        "mlp": MLP,
+        "mnist": MNIST._replace(settings={**MNIST.settings, "epochs": None, "time": "4m"}),
+    }
     layer = InverseAutoregressive
 
     @classmethod

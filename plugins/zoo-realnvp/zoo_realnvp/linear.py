@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from zoo_core.devices import exact_products
 from zoo_core.nn.bijections import Bijection, Mapped
 
 
@@ -49,8 +50,7 @@ class InvertibleConv(Bijection):
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Mapped:
         lower, upper = self._factors()
-        # The data passes through this product, so mixed precision must not round it.
-        with torch.autocast(x.device.type, enabled=False):
+        with exact_products(x.device):
             y = _positions(x).mT @ (lower @ upper).T
         return y.mT.reshape(x.shape), self.log_diagonal.sum() * y.shape[1]
 
